@@ -1,0 +1,23 @@
+"""Machine teaching on Jetson-class edge devices."""
+
+from importlib import import_module
+from typing import Any, List
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a command loads only the libraries that it needs.
+_HOMES = {
+    "EdgeTeachError": "errors",
+    "Pool": "pools.pool",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> List[str]:
+    return sorted(__all__)

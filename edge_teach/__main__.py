@@ -1,0 +1,3 @@
+from edge_teach.cli import main
+
+main()

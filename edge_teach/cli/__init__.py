@@ -1,0 +1,36 @@
+"""The command line. Each command has a file that parses, calls the library and prints."""
+
+import logging
+import sys
+
+import typer
+
+from edge_teach import __version__
+from edge_teach.errors import EdgeTeachError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"edge-teach {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    """Pick the examples that a model learns from, on the device."""
+
+
+def main() -> None:
+    logging.basicConfig(format="Warning: %(message)s")
+    try:
+        app(prog_name="edge-teach")
+    except (EdgeTeachError, OSError) as error:
+        sys.exit(f"Error: {error}")

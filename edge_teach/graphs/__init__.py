@@ -1,0 +1,1 @@
+"""ONNX in, ONNX out. The only package that imports onnx."""

@@ -1,0 +1,1 @@
+"""Files and arrays become a Pool; scaling."""

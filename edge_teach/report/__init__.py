@@ -1,0 +1,1 @@
+"""The run record, its folder and its views."""

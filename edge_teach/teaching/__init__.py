@@ -1,0 +1,1 @@
+"""Losses, the teaching loop and its methods."""

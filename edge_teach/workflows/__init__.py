@@ -1,0 +1,1 @@
+"""The public functions: each chains stages, measures them and writes the run."""
