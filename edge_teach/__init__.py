@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "EdgeTeachError": "errors",
     "Pool": "pools.pool",
+    "load_pool": "pools.load",
 }
 __all__ = list(_HOMES)
 

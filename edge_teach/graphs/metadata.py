@@ -16,8 +16,10 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class ModelInfo:
     classes: list[str] | None = None  # the name of each output position
-    columns: list[str] | None = None  # the name of each input feature, for a model taught on a table
-    label: str | None = None  # that table's label column
+    columns: list[str] | None = None  # this and the next three: the Schema of the pool that taught the model
+    categories: dict[str, list[str]] | None = None
+    label: str | None = None
+    first_index: int | None = None
     loss: str | None = None  # a linear student's loss; "squared" means that the output is a value
 
 
