@@ -16,7 +16,7 @@ _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0
 
 
 def read_npz(path: Path) -> Pool:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
         keys = {key.lower(): key for key in file.files}
 
         def split(suffix: str) -> tuple[np.ndarray, np.ndarray | None]:

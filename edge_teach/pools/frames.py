@@ -38,7 +38,7 @@ def from_frame(
         label = None if y is not None or label is None else _find(table, label, name)
         columns = [column for column in table if column != label and _is_feature(column, table[column], name)]
         features = [table[column] for column in columns]
-        categories = {c: sorted(set(_words(table[c], name))) for c in columns if _is_text(table[c])}
+        categories = {c: np.unique(_words(table[c], name)).tolist() for c in columns if _is_text(table[c])}
 
     x = np.empty((len(frame), sum(len(categories.get(column, [0])) for column in columns)), np.float32)
     at = 0

@@ -110,6 +110,6 @@ def _checked_labels(pool: Pool) -> np.ndarray:
         gaps |= ~np.isfinite(y)
     if gaps.any():
         raise EdgeTeachError(
-            f"The label of row {gaps.argmax()} of {pool.name} is missing or infinite. Mend it, or remove the row."
+            f"Row {gaps.argmax()} of {pool.name} has a missing or infinite label. Mend it, or remove the row."
         )
     return y if y.dtype.kind in "iuf" else y.astype(str)
