@@ -1,0 +1,127 @@
+"""Raw features become the rows that a student steps on, and its weights go back to raw units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Iterator
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.pool import Pool, is_sparse
+
+_DENSE_FROM = 1 / 3  # a sparse pool this full is no larger dense
+_MOST_SPREADS = 6  # no value lies further than this from its column's centre, in units of its scale
+_LEAST_INTERCEPT = 0.2  # a smaller constant would make the intercept slow to learn
+_LARGEST = 1e15  # sums of squares must fit float32
+_CHUNK_VALUES = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """A student's row is (x − centre) / scale, then the intercept's constant unless that is None.
+
+    For squared loss its target is (y − label_centre) / label_scale.
+    """
+
+    centre: np.ndarray  # (features,) float64; zeros for a sparse pool, which stays sparse
+    scale: np.ndarray
+    intercept: float | None
+    label_centre: float = 0.0
+    label_scale: float = 1.0
+
+    def rows(self, x: Any) -> Any:
+        """From what ``features`` returns: a C-ordered float32 array or a CSR matrix."""
+        if self.intercept is None:
+            return x if is_sparse(x) else np.ascontiguousarray(x, np.float32)
+        if is_sparse(x):
+            from scipy import sparse
+
+            values = x.data * (1 / self.scale).astype(np.float32)[x.indices]
+            constant = sparse.csr_matrix(np.full((x.shape[0], 1), self.intercept, np.float32))
+            return sparse.hstack([sparse.csr_matrix((values, x.indices, x.indptr), x.shape), constant], "csr")
+        rows = np.empty((len(x), x.shape[1] + 1), np.float32)
+        rows[:, -1] = self.intercept
+        for part in chunks(x):
+            np.multiply(x[part] - self.centre, 1 / self.scale, out=rows[part, :-1], casting="same_kind")
+        return rows
+
+    def to_raw(self, w: np.ndarray) -> np.ndarray:
+        """Weights (outputs, features [+ 1]) for raw features and labels, with any intercept last."""
+        if self.intercept is None:
+            return w.astype(np.float64)
+        slopes = w[:, :-1] * (self.label_scale / self.scale)
+        at_centre = w[:, -1] * np.float64(self.intercept * self.label_scale) + self.label_centre
+        return np.column_stack([slopes, at_centre - slopes @ self.centre])
+
+    def from_raw(self, w: np.ndarray) -> np.ndarray:
+        if self.intercept is not None:
+            at_centre = w[:, -1] + w[:, :-1] @ self.centre - self.label_centre
+            w = np.column_stack([w[:, :-1] * self.scale, at_centre / self.intercept]) / self.label_scale
+        return np.ascontiguousarray(w, np.float32)
+
+
+def chunks(x: Any) -> Iterator[slice]:
+    """Runs of rows that are small enough to copy."""
+    rows = 4096 if is_sparse(x) else max(16, _CHUNK_VALUES // x.shape[1])
+    return (slice(first, first + rows) for first in range(0, x.shape[0], rows))
+
+
+def features(pool: Pool) -> Any:
+    """The pool as a matrix of finite values: an array of the pool's own type, or float32 CSR."""
+    x = pool.x
+    if not is_sparse(x):
+        x = x.reshape(len(pool), -1)
+    elif x.nnz >= _DENSE_FROM * len(pool) * pool.width:
+        x = x.toarray()
+    elif not x.has_canonical_format:
+        x = x.copy()
+        x.sum_duplicates()
+    values = x.data if is_sparse(x) else x
+    if not -_LARGEST < float(values.min(initial=0)) <= float(values.max(initial=0)) < _LARGEST:
+        at = int(np.argmin(np.abs(values.astype(np.float64)) < _LARGEST))
+        if is_sparse(x):
+            row, column = int(np.searchsorted(x.indptr, at, "right")) - 1, x.indices[at]
+        else:
+            row, column = divmod(at, pool.width)
+        raise EdgeTeachError(
+            f"Row {row} of {pool.name} holds {values.flat[at]:g} in feature {column} (both count from 0). "
+            f"Values must be finite and within ±{_LARGEST:g}: mend it, or remove the row."
+        )
+    return x.astype(np.float32, copy=False) if is_sparse(x) else x
+
+
+def no_scaling(width: int) -> Scaling:
+    return Scaling(np.zeros(width), np.ones(width), None)
+
+
+def fit_scaling(x: Any, targets: np.ndarray | None) -> Scaling:
+    """Even out the columns, then bring the rows' mean squared norm to about one.
+
+    A column's scale is its standard deviation, but a rare feature or an outlier is not blown up: it would
+    make a few rows so long that the step size had to shrink for all.
+    """
+    n, d = x.shape
+    if is_sparse(x):
+        centre, variance = np.zeros(d), np.bincount(x.indices, np.square(x.data, dtype=np.float64), d) / n
+        reach = np.zeros(d, np.float32)
+        np.maximum.at(reach, x.indices, np.abs(x.data))
+    else:
+        low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+        centre = np.clip(x.mean(axis=0, dtype=np.float64), low, high)
+        reach, variance = np.maximum(high - centre, centre - low), np.zeros(d)
+        for part in chunks(x):
+            centred = x[part] - centre
+            variance += np.einsum("ij,ij->j", centred, centred) / n
+    scale = np.maximum(np.sqrt(variance), reach / _MOST_SPREADS)
+    scale[scale == 0] = 1
+    length = float(np.sqrt((variance / scale**2).sum() + 1))
+    label = (0.0, 1.0) if targets is None else (float(targets.mean()), float(targets.std()))
+    return Scaling(centre, scale * length, max(1 / length, _LEAST_INTERCEPT), *label)
+
+
+def squared_norms(x: Any) -> np.ndarray:
+    if not is_sparse(x):
+        return np.einsum("ij,ij->i", x, x)
+    squares = type(x)((np.square(x.data), x.indices, x.indptr), x.shape)
+    return squares @ np.ones(x.shape[1], np.float32)

@@ -1,0 +1,41 @@
+"""How well weights do on labelled rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Iterator
+
+import numpy as np
+
+from edge_teach.pools.scaling import chunks
+from edge_teach.teaching.losses import loss_values, predicted
+
+
+@dataclass(frozen=True)
+class Result:
+    loss: float  # the mean over the rows of known classes
+    accuracy: float | None  # for classes
+    r2: float | None  # for squared loss, when the labels vary
+
+
+def predictions(x: Any, w: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """(rows, outputs) for one run of rows after another. A column of w beyond x's is the intercept."""
+    d = x.shape[1]
+    slopes = np.ascontiguousarray(w[:, :d].T)
+    for part in chunks(x):
+        p = x[part] @ slopes
+        yield part, p + w[:, d] if w.shape[1] > d else p
+
+
+def evaluate(x: Any, y: np.ndarray, loss: str, w: np.ndarray, label_scale: float = 1.0) -> Result:
+    """y is encoded. A row of an unknown class counts as wrong."""
+    known = ~np.isnan(y)
+    losses = right = 0.0
+    for part, p in predictions(x, w):
+        losses += float(loss_values(loss, p[known[part]], y[part][known[part]]).sum(dtype=np.float64))
+        right += int((predicted(loss, p) == y[part]).sum())
+    mean = losses / int(known.sum())
+    if loss != "squared":
+        return Result(mean, right / len(y), None)
+    variance = float(y.var(dtype=np.float64))
+    return Result(mean * label_scale**2, None, 1 - 2 * mean / variance if variance else None)

@@ -1,0 +1,72 @@
+"""When a run ends, and running a loop until then."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Callable
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.teaching.evaluation import Result
+
+if TYPE_CHECKING:
+    from edge_teach.teaching.loop import Loop
+
+DEFAULT_STEPS, DEFAULT_DISTANCE = 20_000, 0.02
+MOST_STEPS_TO_A_TARGET = 1_000_000
+MOST_STEPS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A run ends at the first of these that it meets."""
+
+    steps: int
+    distance: float | None = None
+    loss: float | None = None  # this and the accuracy are measured on the pool
+    accuracy: float | None = None
+
+
+def make_goal(steps: int | None, distance: float | None, loss: float | None, accuracy: float | None) -> Goal:
+    if steps is not None and not (
+        isinstance(steps, numbers.Real) and 0 < steps <= MOST_STEPS and steps % 1 == 0
+    ):
+        raise EdgeTeachError(f"--steps is {steps}. Give a whole number from 1 to {MOST_STEPS:,}.")
+    for option, value in ("--until", distance), ("--until-loss", loss):
+        if value is not None and not 0 <= value < math.inf:
+            raise EdgeTeachError(f"{option} is {value}. Give a finite number, 0 or more.")
+    if accuracy is not None and not 0 < accuracy <= 1:
+        raise EdgeTeachError(f"--until-accuracy is {accuracy}. Give a share from 0 to 1, such as 0.9.")
+    if (steps, distance, loss, accuracy) == (None,) * 4:
+        return Goal(DEFAULT_STEPS, DEFAULT_DISTANCE)
+    return Goal(int(steps or MOST_STEPS_TO_A_TARGET), distance, loss, accuracy)
+
+
+def run_to(
+    loop: Loop,
+    goal: Goal,
+    evaluate: Callable[[np.ndarray], Result],
+    on_pause: Callable[[], None] | None = None,
+) -> tuple[str, float]:
+    """Return why the run stopped, and the seconds spent in the loop, apart from evaluating."""
+    watched = goal.loss is not None or goal.accuracy is not None
+    stop, seconds = None, 0.0
+    while True:
+        if watched:
+            result = evaluate(loop.weights)
+            if goal.loss is not None and result.loss <= goal.loss:
+                return "loss", seconds
+            if goal.accuracy is not None and (result.accuracy or 0) >= goal.accuracy:
+                return "accuracy", seconds
+        if stop or loop.steps >= goal.steps:
+            return stop or "steps", seconds
+        steps = goal.steps - loop.steps
+        if watched:  # evaluating reads the whole pool, so it is done ever more seldom
+            steps = min(steps, 1 + loop.steps // 10)
+        began = time.perf_counter()
+        stop = loop.advance(steps, goal.distance, on_pause)
+        seconds += time.perf_counter() - began

@@ -1,0 +1,43 @@
+"""How kernels are compiled and cached."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable
+
+import numba
+
+# Kernels allocate nothing, so they run without Numba's reference counts (_nrt), which cost more than
+# a short row's arithmetic. Infinities and NaN keep their meaning: divergence is detected by them.
+OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+).hexdigest()[:12]
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def called(function: Callable[..., Any]) -> Any:
+    """The same, for one that is too large to copy into each caller."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function that Python calls: compiled on first use, cached on disk, and run without the GIL."""
+    # Numba watches only the function's own file. It names the cache after the function, so the name
+    # carries a digest of every file that the function may call into.
+    function.__qualname__ += f"_{_SOURCES}"
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder can be written: compile in each process
+        compiled.enable_caching()
+    return compiled

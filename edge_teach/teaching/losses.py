@@ -1,0 +1,69 @@
+"""The losses: their names and codes, the labels that they take, and their values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.labels import are_classes, class_names, class_positions
+
+LOSSES = ("squared", "logistic", "hinge", "softmax")
+SQUARED, LOGISTIC, HINGE, SOFTMAX = range(4)
+
+
+def choose_loss(y: np.ndarray, loss: str | None) -> tuple[str, str, list[str] | None]:
+    """The loss, the reason for it, and the class names (None for squared loss)."""
+    if loss is not None and loss not in LOSSES:
+        raise EdgeTeachError(f"There is no loss {loss!r}. Choose one of {', '.join(LOSSES)}.")
+    if (y == y[0]).all():
+        raise EdgeTeachError(
+            f"Every row has the label {class_names(y[:1])[0]!r}: one class leaves nothing to learn. "
+            "Give a pool with two classes or more, or choose another column with --label."
+        )
+    categorical, reason = are_classes(y)
+    reason = reason if loss is None else "as asked"
+    if loss == "squared" or (loss is None and not categorical):
+        if y.dtype.kind not in "iuf":
+            raise EdgeTeachError("Squared loss needs numbers, and these labels are text. Leave out --loss.")
+        return "squared", reason, None
+    classes = class_names(y)
+    if len(classes) > max(100, len(y) / 2):
+        raise EdgeTeachError(
+            f"{len(y)} rows have {len(classes)} different labels, too many to be classes. "
+            "Choose another column with --label, or use --loss squared for numbers."
+        )
+    if loss in ("logistic", "hinge") and len(classes) > 2:
+        raise EdgeTeachError(
+            f"The {loss} loss takes two classes, and the pool has {len(classes)}. Use --loss softmax."
+        )
+    return loss or ("logistic" if len(classes) == 2 else "softmax"), reason, classes
+
+
+def encode(y: np.ndarray, loss: str, classes: list[str] | None) -> np.ndarray:
+    """Labels as float64 numbers: the target, ±1 or the class's position. An unknown class is NaN."""
+    if classes is None:
+        return y.astype(np.float64)
+    positions = class_positions(y, classes)
+    return np.where(positions < 0, np.nan, positions if loss == "softmax" else 2.0 * positions - 1)
+
+
+def margins(loss: str, p: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """How far each row's own class leads the next, from predictions p (rows, outputs)."""
+    if loss != "softmax":
+        return y * p[:, 0]
+    own = np.arange(p.shape[1]) == y[:, None]
+    return p[own] - np.where(own, -np.inf, p).max(axis=1)
+
+
+def loss_values(loss: str, p: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if loss == "squared":
+        return (p[:, 0] - y) ** 2 / 2
+    if loss == "softmax":
+        p = p - p.max(axis=1, keepdims=True)
+        return np.log(np.exp(p).sum(axis=1)) - p[np.arange(len(y)), y.astype(int)]
+    return np.logaddexp(0, -y * p[:, 0]) if loss == "logistic" else np.maximum(0, 1 - y * p[:, 0])
+
+
+def predicted(loss: str, p: np.ndarray) -> np.ndarray:
+    """The class that each row is given, encoded as its label is."""
+    return p.argmax(axis=1) if loss == "softmax" else np.where(p[:, 0] > 0, 1, -1)
