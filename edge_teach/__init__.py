@@ -9,6 +9,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "EdgeTeachError": "errors",
     "Pool": "pools.pool",
+    "Stepper": "workflows.stepper",
+    "Taught": "workflows.teach",
+    "teach": "workflows.teach",
     "load_pool": "pools.load",
 }
 __all__ = list(_HOMES)

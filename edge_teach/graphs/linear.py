@@ -1,0 +1,59 @@
+"""A linear student as an ONNX model that takes raw features."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.metadata import ModelInfo, read_info
+from edge_teach.graphs.model import make_model
+
+
+def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> bytes:
+    """weights is (outputs, features), or has one more column: the intercept.
+
+    The centre is taken off first, so that a column far from zero does not cancel against the intercept
+    in float32. Two classes get two logits, −p/2 and p/2: their softmax is the logistic function of p.
+    """
+    d = len(centre)
+    if info.classes is not None and len(weights) == 1:
+        weights = np.vstack([-weights, weights]) / 2
+    centre = centre.astype(np.float32)
+    bias = weights[:, :d] @ centre.astype(np.float64) + (weights[:, d] if weights.shape[1] > d else 0)
+    arrays = {"centre": centre, "weight": weights[:, :d], "bias": bias}
+    output = "prediction" if info.classes is None else "logits"
+    graph = helper.make_graph(
+        [
+            helper.make_node("Sub", ["features", "centre"], ["centred"]),
+            helper.make_node("Gemm", ["centred", "weight", "bias"], [output], transB=1),
+        ],
+        "student",
+        [helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", d])],
+        [helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", len(weights)])],
+        [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()],
+    )
+    return make_model(graph, info).SerializeToString()
+
+
+def read_linear(path: Path) -> tuple[np.ndarray, ModelInfo]:
+    """The weights (outputs, features + 1) of a model that ``linear_model`` wrote."""
+    try:
+        model = onnx.load_from_string(path.read_bytes())
+    except DecodeError:
+        raise EdgeTeachError(f"{path} is not an ONNX model. Give a student.onnx or a .npy file.") from None
+    info, tensors = read_info(model), {tensor.name: tensor for tensor in model.graph.initializer}
+    inside = all(tensor.data_location == TensorProto.DEFAULT for tensor in tensors.values())
+    if info.loss is None or set(tensors) != {"centre", "weight", "bias"} or not inside:
+        raise EdgeTeachError(
+            f"{path} is not a linear student that `edge-teach teach` wrote. Give its weights as a .npy file."
+        )
+    centre, weight, bias = (
+        numpy_helper.to_array(tensors[n]).astype(float) for n in ("centre", "weight", "bias")
+    )
+    weights = np.column_stack([weight, bias - weight @ centre])
+    return weights[1:] - weights[:1] if info.loss in ("logistic", "hinge") else weights, info

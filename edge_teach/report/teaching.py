@@ -1,0 +1,66 @@
+"""Teaching runs as plain text, from their records."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_STOPS = {
+    "steps": "it took all its steps",
+    "distance": "it reached the distance {distance:g}",
+    "loss": "it reached the loss {loss:g}",
+    "accuracy": "it reached the accuracy {accuracy:.1%}",
+    "no-row-helps": "no row helps any more",
+}
+
+
+def seconds(value: float) -> str:
+    return f"{value:.2f} s" if value >= 1 else f"{value * 1e3:.3g} ms"
+
+
+def columns(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _quality(result: dict[str, Any]) -> str:
+    if result["accuracy"] is not None:
+        return f"{result['accuracy']:.2%}"
+    return "none" if result["r2"] is None else f"{result['r2']:.4f}"
+
+
+def teach_text(run: dict[str, Any]) -> str:
+    schema, teacher, classes = run["schema"], run["teacher"], run["classes"]
+    pool = f"{run['rows']:,} rows, {schema['width']:,} features"
+    pool += f", {len(classes)} classes" if classes else ""
+    pool += f", label column {schema['label']!r}" if schema["label"] else ""
+    pool += (
+        f"; text in {', '.join(map(repr, schema['categories']))} is one-hot" if schema["categories"] else ""
+    )
+    facts = [
+        ["Pool", pool],
+        ["Loss", f"{run['loss']} ({run['loss_reason']})"],
+        ["Teacher", "none was given, so w* was fitted on the pool" if teacher["fitted"] else "given"],
+        ["Method", f"{run['method']}, step size {run['lr']:g}, set up in {seconds(run['setup_s'])}"],
+        ["Lesson", f"{run['steps']:,} steps on {run['distinct_rows']:,} different rows"],
+        ["Stopped", f"{_STOPS[run['stop']].format(**run['goal'])}, at distance {run['distance']:.3g}"],
+    ]
+    splits = [split for split in ("pool", "test") if run[split]]
+    quality = "accuracy" if classes else "R²"
+    results = [["", "time", *(f"{split} {what}" for split in splits for what in ("loss", quality))]]
+    for name, took, who in ("student", run["teach_s"], run), ("teacher", teacher["fit_s"], teacher):
+        cells = [cell for split in splits for cell in (f"{who[split]['loss']:.4g}", _quality(who[split]))]
+        results.append([name, "" if took is None else seconds(took), *cells])
+    return f"{columns(facts)}\n\n{columns(results)}"
+
+
+def side_by_side(runs: list[dict[str, Any]]) -> str:
+    """Runs on one pool, toward one fitted teacher and one distance."""
+    table = [["method", "steps", "rows used", "distance", "reached", "loop time", "test accuracy"]]
+    for run in runs:
+        counts = f"{run['steps']:,}", f"{run['distinct_rows']:,}", f"{run['distance']:.3f}"
+        reached = "yes" if run["stop"] == "distance" else "no"
+        table.append([run["method"], *counts, reached, seconds(run["teach_s"]), _quality(run["test"])])
+    teacher = runs[0]["teacher"]
+    table.append(["teacher", "", f"{runs[0]['rows']:,}", "", "", "", _quality(teacher["test"])])
+    aim = f"The teacher was fitted on the pool in {seconds(teacher['fit_s'])}. Each student starts from zero"
+    return f"{aim} and aims for distance {runs[0]['goal']['distance']:g}.\n\n{columns(table)}"

@@ -1,0 +1,141 @@
+"""From what a user gives to a problem that a loop can teach."""
+
+from __future__ import annotations
+
+import logging
+import numbers
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Optional
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.labels import class_names
+from edge_teach.pools.load import load_pool
+from edge_teach.pools.pool import Pool, Schema
+from edge_teach.pools.scaling import Scaling, features, fit_scaling, no_scaling, squared_norms
+from edge_teach.teaching.evaluation import Result, evaluate
+from edge_teach.teaching.losses import choose_loss, encode
+from edge_teach.teaching.methods import method_class
+from edge_teach.teaching.problem import Problem
+from edge_teach.teaching.step_size import default_lr
+from edge_teach.teaching.teacher import fit_teacher
+from edge_teach.workflows.weights import read_weights
+
+log = logging.getLogger(__name__)
+Progress = Callable[[str, int, Optional[int]], None]  # (stage, done, total)
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    base: Problem  # with the step size that the data suggests
+    name: str
+    schema: Schema
+    scaling: Scaling
+    classes: list[str] | None
+    loss_reason: str
+    test: tuple[Any, np.ndarray] | None  # raw features and encoded labels
+    load_s: float
+    scale_s: float
+    fit_s: float | None  # None when the teacher was given
+
+    def problem(self, method: str, lr: float | None = None) -> Problem:
+        """With the given step size, or the method's default."""
+        if lr is None:
+            lr = float(f"{self.base.lr * method_class(method).lr_share:.2g}")
+        return replace(self.base, lr=float(lr))
+
+    def on_pool(self, w: np.ndarray) -> Result:
+        return evaluate(self.base.x, self.base.y, self.base.loss, w, self.scaling.label_scale)
+
+    def on_test(self, w: np.ndarray) -> Result | None:
+        return None if self.test is None else evaluate(*self.test, self.base.loss, self.scaling.to_raw(w))
+
+
+def check_options(method: str, lr: float | None, seed: int, threads: int | None) -> None:
+    method_class(method)
+    if lr is not None and not 1e-35 < lr < 1e35:
+        raise EdgeTeachError(f"--lr is {lr}. Give a finite step size above 0, or leave it out.")
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise EdgeTeachError(f"--seed is {seed}. Give a whole number, 0 or more.")
+    if threads is not None and threads < 1:
+        raise EdgeTeachError(f"--threads is {threads}. Give 1 or more.")
+
+
+def prepare(
+    pool: Any,
+    *,
+    loss: str | None = None,
+    teacher: Any = None,
+    student: Any = None,
+    label: str | int | None = None,
+    test: Any = None,
+    raw: bool = False,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Prepared:
+    announce = progress or (lambda *_: None)
+    announce("Reading the pool", 0, None)
+    began = time.perf_counter()
+    pool = load_pool(pool, label=label)
+    labels, name, schema = _labels(pool), pool.name, pool.schema
+    loss, reason, classes = choose_loss(labels, loss)
+    outputs = len(classes or ()) if loss == "softmax" else 1
+    teacher, student = (
+        None if given is None else read_weights(given, role, schema, classes, outputs, not raw)
+        for role, given in (("teacher", teacher), ("student", student))
+    )
+    test = pool.test if test is None else test
+    held_out = None if test is None else _held_out(load_pool(test, like=schema), loss, classes)
+    loaded = time.perf_counter()
+
+    x, y = features(pool), encode(labels, loss, classes)
+    del pool  # so that the rows as read are freed once they are scaled
+    if np.abs(y).max() > 1e15:
+        raise EdgeTeachError(f"{name} has labels beyond ±1e15. Give them in larger units.")
+    scaling = no_scaling(x.shape[1]) if raw else fit_scaling(x, y if classes is None else None)
+    x, y = scaling.rows(x), ((y - scaling.label_centre) / scaling.label_scale).astype(np.float32)
+    norms = squared_norms(x)
+    scaled, fit_s = time.perf_counter(), None
+
+    if teacher is None:
+        announce("Fitting the teacher", 0, None)
+        best, fit_s = fit_teacher(x, y, loss, outputs, norms, threads)
+    else:
+        best = scaling.from_raw(teacher)
+    if not best.any() or not norms.any():
+        raise EdgeTeachError(
+            "There is nothing to teach: the teacher's weights are all zero, or the features are. "
+            "Check the features, the labels and any --teacher."
+        )
+    start = np.zeros_like(best) if student is None else scaling.from_raw(student)
+    base = Problem(x, y, norms, loss, default_lr(loss, norms, y, best), best, start)
+    return Prepared(
+        base, name, schema, scaling, classes, reason, held_out, loaded - began, scaled - loaded, fit_s
+    )
+
+
+def _labels(pool: Pool) -> np.ndarray:
+    if pool.y is None:
+        raise EdgeTeachError(
+            f"{pool.name} has no labels. Give (x, y), an NPZ file with x and y, a table with its label "
+            "column, or an IDX images file with its labels file beside it."
+        )
+    return pool.y
+
+
+def _held_out(test: Pool, loss: str, classes: list[str] | None) -> tuple[Any, np.ndarray]:
+    labels = _labels(test)
+    if classes is None and labels.dtype.kind not in "iuf":
+        raise EdgeTeachError(f"{test.name} has text labels, and the pool has numbers. Label both alike.")
+    y = encode(labels, loss, classes)
+    unknown = ", ".join(class_names(labels[np.isnan(y)])[:10])
+    if unknown and len(np.unique(y[~np.isnan(y)])) < 2:
+        raise EdgeTeachError(
+            f"{test.name} has the labels {unknown}, which the pool lacks: its classes are "
+            f"{', '.join((classes or [])[:10])}. Label both alike."
+        )
+    if unknown:
+        log.warning("%s has classes that the pool lacks (%s). Their rows count as wrong.", test.name, unknown)
+    return features(test), y

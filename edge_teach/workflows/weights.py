@@ -1,0 +1,62 @@
+"""Weights that a user gives, for the teacher or for the student's start."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.pool import Schema
+
+
+def read_weights(
+    source: Any, role: str, schema: Schema, classes: list[str] | None, outputs: int, intercept: bool
+) -> np.ndarray:
+    """An array, .npy file or student.onnx, as (outputs, features [+ 1]) in raw units."""
+    d = schema.width or 0
+    if isinstance(source, (str, os.PathLike)):
+        source = _read_file(Path(source), schema, classes, intercept)
+    try:
+        w = np.asarray(source, np.float64)
+    except (TypeError, ValueError):
+        raise EdgeTeachError(f"The {role}'s weights are not numbers. Give an array or a .npy file.") from None
+    shape = w.shape
+    if outputs == 1 and (w.ndim == 1 or shape[1:] == (1,)):
+        w = w.reshape(1, -1)
+    if intercept and w.shape == (outputs, d):
+        w = np.pad(w, ((0, 0), (0, 1)))
+    if w.shape != (outputs, d + intercept):
+        plain, whole = (((outputs, k) if outputs > 1 else (k,)) for k in (d, d + 1))
+        remedy = f", or {whole} with the intercept last" if intercept else " (--raw has no intercept)"
+        raise EdgeTeachError(f"The {role}'s weights have shape {shape}. This pool needs {plain}{remedy}.")
+    if not (np.abs(w) < 1e15).all():
+        raise EdgeTeachError(f"The {role}'s weights are not all finite and within ±1e15. Check their source.")
+    return w
+
+
+def _read_file(path: Path, schema: Schema, classes: list[str] | None, intercept: bool) -> np.ndarray:
+    if not path.is_file():
+        raise EdgeTeachError(f"There is no file {path}. Give weights as a .npy file or a student.onnx.")
+    if path.suffix.lower() != ".onnx":
+        try:
+            with path.open("rb") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, EOFError):
+            raise EdgeTeachError(f"{path} is not an array of numbers. Save it with numpy.save.") from None
+
+    from edge_teach.graphs.linear import read_linear
+
+    w, info = read_linear(path)
+    pairs: list[tuple[str, Any, Any]] = [("classes", info.classes, classes)]
+    if info.columns and schema.columns:
+        pairs += [
+            ("columns", info.columns, schema.columns),
+            ("categories", info.categories, schema.categories),
+        ]
+    for what, its, ours in pairs:
+        if its != ours:
+            raise EdgeTeachError(f"{path} has the {what} {its}, and the pool {ours}. They must be the same.")
+    return w if intercept or w[:, -1].any() else w[:, :-1]
