@@ -1,0 +1,1 @@
+"""Board profiles, and what a machine says about itself in sys/, proc/ and etc/."""

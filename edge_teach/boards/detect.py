@@ -1,0 +1,96 @@
+"""Which board this is, its JetPack and its power mode."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_teach.boards import sysfs
+from edge_teach.boards.profile import DEVICES, Profile, built_in_profiles, load_profile, read_toml
+from edge_teach.files import PathLike
+
+
+@dataclass(frozen=True)
+class Mode:
+    id: int
+    name: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.id})" if self.name else str(self.id)
+
+
+@dataclass(frozen=True)
+class Board:
+    """Every field is None on a machine that does not tell."""
+
+    profile: str | None  # the profile's id
+    name: str | None
+    l4t: str | None
+    jetpack: str | None
+    mode: Mode | None
+    fastest_mode: Mode | None
+
+    def mode_problem(self) -> str | None:
+        """Why the board may not be at full speed, and the fix."""
+        if self.fastest_mode is None or self.mode == self.fastest_mode:
+            return None
+        found = f"is {self.mode}" if self.mode else "cannot be read"
+        return (
+            f"The power mode {found}, and the fastest is {self.fastest_mode}. "
+            f"Set it with: sudo nvpmodel -m {self.fastest_mode.id}"
+        )
+
+
+def _device_tree(root: Path, name: str) -> str:
+    # proc/device-tree is an absolute link to the first, which would lead out of the root.
+    folders = "sys/firmware/devicetree/base", "proc/device-tree"
+    return next(filter(None, (sysfs.text(root / folder / name) for folder in folders)), "")
+
+
+def find_profile(root: Path, board: PathLike | None = None) -> Profile | None:
+    """The profile that the user named, or else the one that the device tree matches."""
+    if board is not None:
+        return load_profile(board)
+    compatible = _device_tree(root, "compatible")
+    if not compatible:
+        return None
+    return next((profile for profile in built_in_profiles() if profile.matches(compatible)), None)
+
+
+def _l4t(root: Path) -> str | None:
+    release = sysfs.text(root / "etc/nv_tegra_release")
+    found = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", release) or re.search(
+        r"^Package: nvidia-l4t-core\n(?:.+\n)*?Version: (\d+)\.([\d.]+)",
+        sysfs.text(root / "var/lib/dpkg/status"),
+        re.MULTILINE,
+    )
+    return ".".join(found.groups()) if found else None
+
+
+def _jetpack(l4t: str) -> str | None:
+    releases = read_toml(DEVICES / "jetpack/releases.toml")["l4t"]
+    return releases.get(l4t) or releases.get(l4t.split(".")[0])
+
+
+def _modes(root: Path, profile: Profile | None) -> tuple[Mode | None, Mode | None]:
+    """The current mode and the fastest. The board's own list wins: ids differ between flashes."""
+    configuration = sysfs.text(root / "etc/nvpmodel.conf")
+    listed = re.findall(r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", configuration, re.MULTILINE)
+    names = {int(key): name for key, name in listed or (profile.names.items() if profile else [])}
+    status = re.search(r"pmode:(\d+)", sysfs.text(root / "var/lib/nvpmodel/status"))
+    current = Mode(int(status[1]), names.get(int(status[1]))) if status else None
+    ids = {name: key for key, name in names.items()}
+    fastest = (Mode(ids[name], name) for name in (profile.fastest if profile else []) if name in ids)
+    return current, next(fastest, None)
+
+
+def describe_board(root: Path, profile: Profile | None) -> Board:
+    l4t = _l4t(root)
+    return Board(
+        profile.id if profile else None,
+        profile.name if profile else _device_tree(root, "model") or None,
+        l4t,
+        _jetpack(l4t) if l4t else None,
+        *_modes(root, profile),
+    )

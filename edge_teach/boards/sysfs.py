@@ -1,0 +1,43 @@
+"""Reading the kernel's small text files."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+
+
+def check_root(root: PathLike) -> Path:
+    folder = Path(root).expanduser()
+    if folder != Path("/") and not any((folder / name).is_dir() for name in ("sys", "proc", "etc")):
+        raise EdgeTeachError(
+            f"{folder} holds no sys/, proc/ or etc/. Give --root the folder that holds them."
+        )
+    return folder
+
+
+def read(path: Path) -> str:
+    """One attribute, in three system calls: the sampler does this many times a second."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096).decode(errors="replace").strip("\0 \r\n")
+    finally:
+        os.close(descriptor)
+
+
+def text(path: Path) -> str:
+    """A whole file that the machine need not have. Empty if it cannot be read."""
+    try:
+        return path.read_bytes().decode(errors="replace").strip("\0 \r\n")
+    except OSError:
+        return ""
+
+
+def number(path: Path) -> int | None:
+    """An integer attribute that the machine need not have."""
+    try:
+        return int(text(path))
+    except ValueError:
+        return None
