@@ -10,6 +10,8 @@ _HOMES = {
     "EdgeTeachError": "errors",
     "Pool": "pools.pool",
     "load_pool": "pools.load",
+    "Measurement": "energy.window",
+    "measure": "workflows.measure",
 }
 __all__ = list(_HOMES)
 

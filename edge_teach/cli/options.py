@@ -8,3 +8,13 @@ THREADS = typer.Option(None, min=1, help="Threads to use.  [default: the usable 
 LABEL = typer.Option(
     None, metavar="COLUMN", help="A table's label column, by name or number from 1.  [default: the last]"
 )
+ROOT = typer.Option("/", metavar="DIR", help="Where sys/, proc/ and etc/ are found.")
+BOARD = typer.Option(
+    None, metavar="ID|FILE", help="A built-in board profile, or your own TOML file.  [default: detected]"
+)
+RAILS = typer.Option(None, metavar="A,B", help="The power rails to add up.  [default: the profile's]")
+CALIBRATION = typer.Option(
+    None,
+    metavar="GAIN,OFFSET",
+    help="Report GAIN x the total + OFFSET watts, as fitted to an external meter.",
+)

@@ -1,0 +1,1 @@
+"""Meters, the sampler and the measuring protocol."""

@@ -1,0 +1,117 @@
+"""The measuring window: sample the rails while some work runs, and sum them."""
+
+from __future__ import annotations
+
+import time
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Iterator
+
+from edge_teach.energy.discovery import read_patiently
+from edge_teach.energy.integral import Integral
+from edge_teach.energy.meter import Meter
+from edge_teach.energy.rail import READ_ERRORS
+
+
+@dataclass
+class Measurement:
+    """Filled in when its window closes. What was not measured is None."""
+
+    duration_s: float | None = None
+    energy_j: float | None = None
+    mean_power_w: float | None = None
+    reason: str | None = "The window is still open: read the measurement after the with block."
+    covers: str | None = None  # the rails in the total, and what they feed
+    rails_j: dict[str, float | None] = field(default_factory=dict)  # as read: these are not calibrated
+    warnings: list[str] = field(default_factory=list)
+    sample_rate_hz: float | None = None
+    sampler_core_share: float | None = None  # the sampling thread's processor time, over the duration
+
+
+class _Sampler:
+    def __init__(self, meter: Meter) -> None:
+        self.now = meter.clock.now
+        rails = meter.rails if meter.total else {}
+        self.integrals = {name: Integral(rail, meter.period_s) for name, rail in rails.items()}
+        self.ticks = 0
+        self.cpu_s = 0.0
+
+    def sample(self) -> None:
+        for integral in self.integrals.values():
+            try:
+                value = read_patiently(integral.rail)
+            except READ_ERRORS as error:
+                integral.fail(error)
+            else:
+                integral.add(self.now(), value)
+
+    def tick(self) -> None:
+        self.sample()
+        self.ticks += 1
+        self.cpu_s = time.thread_time()  # the thread does nothing else
+
+
+@contextmanager
+def window(meter: Meter) -> Iterator[Measurement]:
+    """Measure the block. The measurement is filled in even if the block raises."""
+    measurement, sampler = Measurement(covers=meter.covers, warnings=list(meter.warnings)), _Sampler(meter)
+    sampler.sample()
+    try:
+        with meter.clock.every(meter.period_s, sampler.tick) if meter.total else nullcontext():
+            start_s = meter.clock.now()
+            try:
+                yield measurement
+            finally:
+                measurement.duration_s = meter.clock.now() - start_s
+    finally:
+        sampler.sample()
+        _sum_up(measurement, meter, sampler)
+
+
+def _sum_up(measurement: Measurement, meter: Meter, sampler: _Sampler) -> None:
+    duration_s = measurement.duration_s or 0.0
+    watts, problems = {}, []
+    for name, integral in sampler.integrals.items():
+        if duration_s <= meter.shortest_window_s([name]):
+            continue
+        problem = integral.problem()
+        if problem is None:
+            watts[name] = integral.mean_power_w()
+            if integral.failures:
+                measurement.warnings.append(
+                    f"{integral.failures} readings of {name} failed, and were bridged."
+                )
+        elif name in meter.total:
+            problems.append(problem)
+        elif integral.failures:
+            measurement.warnings.append(problem)
+    measurement.rails_j = {
+        name: watts[name] * duration_s if name in watts else None for name in sampler.integrals
+    }
+    if sampler.ticks:
+        measurement.sample_rate_hz = sampler.ticks / duration_s
+        measurement.sampler_core_share = sampler.cpu_s / duration_s
+    measurement.reason = meter.reason or too_short(meter, duration_s) or next(iter(problems), None)
+    if measurement.reason:
+        return
+    read_w = sum(watts[name] for name in meter.total)
+    power_w = meter.gain * read_w + meter.offset_w
+    if read_w == 0:
+        measurement.reason = (
+            f"{' + '.join(meter.total)} read zero throughout. Check it with: edge-teach doctor"
+        )
+    elif power_w <= 0:
+        measurement.reason = f"The calibration turns {read_w:.3g} W into {power_w:.3g} W. Correct its offset."
+    else:
+        measurement.mean_power_w, measurement.energy_j = power_w, power_w * duration_s
+
+
+def too_short(meter: Meter, duration_s: float) -> str | None:
+    """Why this meter cannot measure so short a time, if it cannot."""
+    shortest_s = meter.shortest_window_s(meter.total)
+    if duration_s > shortest_s:
+        return None
+    return (
+        f"{duration_s:.3g} s is too short for this sensor, which needs over {shortest_s:.3g} s. "
+        "Repeat the work inside one window, as edge-teach bench does."
+    )
