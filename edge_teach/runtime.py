@@ -1,0 +1,162 @@
+"""ONNX Runtime sessions, providers and threads. The only module that imports onnxruntime."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import io
+import logging
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+import onnxruntime as ort
+from onnxruntime.datasets import get_example
+
+from edge_teach.errors import EdgeTeachError
+
+PROVIDERS = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+}
+VERSION: str = ort.__version__
+
+log = logging.getLogger(__name__)
+
+
+class ProviderError(EdgeTeachError):
+    """A provider that was asked for does not load."""
+
+    def __init__(self, provider: str, reason: str) -> None:
+        super().__init__(
+            f"The {provider} provider does not load: {reason}. "
+            "Run `edge-teach doctor` for the remedy, or use --provider cpu."
+        )
+        self.reason = reason
+
+
+class Session:
+    """A loaded model. ``provider`` names the one that runs it, and never changes afterwards.
+
+    "auto" is CUDA where that loads, and otherwise the CPU. It is never TensorRT, which takes minutes to
+    start. ``optimise=False`` runs the graph as written, and loads sooner.
+    """
+
+    def __init__(
+        self, model: bytes, provider: str = "auto", threads: int | None = None, *, optimise: bool = True
+    ) -> None:
+        if provider != "auto" and provider not in PROVIDERS:
+            raise EdgeTeachError(f"There is no provider {provider!r}. Use auto, {', '.join(PROVIDERS)}.")
+        if threads is not None and threads < 1:
+            raise EdgeTeachError(f"threads is {threads}. Give 1 or more.")
+        self.threads = threads or usable_cores()
+        options = _options(self.threads, optimise)
+        self.provider = provider
+        if provider == "auto":
+            self.provider = "cpu" if _obstacle("cuda") else "cuda"
+        try:
+            self._session = _load(model, self.provider, options)
+        except ProviderError as error:
+            if provider != "auto":
+                raise
+            log.warning("Running on the CPU, as the cuda provider does not load: %s.", error.reason)
+            self.provider, self._session = "cpu", _load(model, "cpu", options)
+
+    def run(self, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> list[np.ndarray]:
+        try:
+            return self._session.run(outputs, feeds)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise EdgeTeachError(
+                f"ONNX Runtime cannot run the model: {_gist(error)}. Check that the input suits it."
+            ) from error
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on. A TX2 keeps two of its six offline or isolated."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def probe_providers() -> dict[str, str | None]:
+    """Run a tiny model on each provider. Its value is None if that worked, and otherwise the reason.
+
+    A broken GPU stack can abort the process, so a caller that must survive that uses a child process.
+    """
+    model = Path(get_example("sigmoid.onnx")).read_bytes()
+    reasons: dict[str, str | None] = {}
+    for provider in PROVIDERS:
+        try:
+            Session(model, provider, threads=1).run({"x": np.zeros((3, 4, 5), np.float32)})
+            reasons[provider] = None
+        except EdgeTeachError as error:
+            reasons[provider] = error.reason if isinstance(error, ProviderError) else _gist(error.__cause__)
+    return reasons
+
+
+def _options(threads: int, optimise: bool) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads  # left to itself, ONNX Runtime counts offline cores too
+    options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # spinning burns energy
+    options.log_severity_level = 4  # errors come back as exceptions, and would be printed twice
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+def _obstacle(provider: str) -> str | None:
+    """Why the provider is not worth trying: without a driver, the attempt prints errors."""
+    if PROVIDERS[provider] not in ort.get_available_providers():
+        return f"this build of ONNX Runtime {VERSION} does not include it"
+    if provider != "cpu" and not _has_gpu():
+        return "no NVIDIA GPU with a working driver was found"
+    return None
+
+
+def _has_gpu() -> bool:
+    try:
+        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0)
+    except OSError:
+        return False
+
+
+def _load(model: bytes, provider: str, options: Any) -> Any:
+    obstacle = _obstacle(provider)
+    if obstacle:
+        raise ProviderError(provider, obstacle)
+    chain: list[Any] = [PROVIDERS["cpu"]]  # it takes the nodes that have no GPU kernel
+    if provider != "cpu":
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # TF32 keeps three digits, too few for scores
+        chain.insert(0, PROVIDERS["cuda"])
+    if provider == "tensorrt":
+        chain.insert(0, (PROVIDERS["tensorrt"], _engine_cache(model)))
+    said = io.StringIO()  # on a provider's failure, ONNX Runtime prints the reason and tries the next
+    try:
+        with redirect_stdout(said):
+            session = ort.InferenceSession(model, options, providers=chain)
+    except Exception as error:
+        raise EdgeTeachError(
+            f"ONNX Runtime {VERSION} cannot load the model: {_gist(error)}. "
+            "Export it again from its source with `edge-teach export`."
+        ) from error
+    if session.get_providers()[0] != PROVIDERS[provider]:
+        raise ProviderError(provider, _gist(said.getvalue()) or "its CUDA libraries were not found")
+    session.disable_fallback()
+    return session
+
+
+def _engine_cache(model: bytes) -> dict[str, str]:
+    """One folder for each model and runtime: ONNX Runtime does not notice that an engine is stale."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "edge-teach" / "tensorrt" / f"{VERSION}-{hashlib.sha256(model).hexdigest()[:32]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(folder)}
+
+
+def _gist(error: object) -> str:
+    return " ".join(str(error).replace("*", "").split()).rstrip(".")
