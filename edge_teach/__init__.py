@@ -12,6 +12,7 @@ _HOMES = {
     "load_pool": "pools.load",
     "Measurement": "energy.window",
     "measure": "workflows.measure",
+    "doctor": "workflows.doctor",
 }
 __all__ = list(_HOMES)
 

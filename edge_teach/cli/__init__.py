@@ -6,11 +6,14 @@ import sys
 import typer
 
 from edge_teach import __version__
+from edge_teach.cli import doctor, measure
 from edge_teach.errors import EdgeTeachError
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command(context_settings=measure.SETTINGS)(measure.measure)
+app.command()(doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,47 @@
+"""The latency of single steps. This is a pass of its own, because reading the clock costs time and energy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable
+
+import numpy as np
+
+EMPTY_CALLS = 1000
+MOST_STEPS = 50_000  # timed one by one; those of a longer run are spread evenly over it
+
+
+@dataclass(frozen=True)
+class Latency:
+    """A percentile is None where it is under the resolution."""
+
+    p50_s: float | None
+    p99_s: float | None
+    resolution_s: float
+
+
+def step_latency(advance: Callable[[int], object], steps: int, now: Callable[[], float]) -> Latency:
+    """Time a run's steps from its start, less the cost of a call that takes no step."""
+
+    def timed(count: int) -> float:
+        start_s = now()
+        advance(count)
+        return now() - start_s
+
+    empty = [timed(0) for _ in range(EMPTY_CALLS)]
+    stride = -(-steps // MOST_STEPS)
+    single = []
+    for _ in range(steps // stride):
+        single.append(timed(1))
+        advance(stride - 1)
+        empty.append(timed(0))
+
+    def percentile(q: float) -> tuple[float | None, float]:
+        """The calls' own jitter adds to a percentile. A step that it could account for is not resolved."""
+        call_s = np.median(empty)
+        jitter_s = float(np.percentile(empty, max(q, 90)) - call_s)
+        value_s = float(np.percentile(single, q) - call_s)
+        return value_s if value_s > 2 * jitter_s else None, 2 * jitter_s
+
+    (p50_s, resolution_s), (p99_s, _) = percentile(50), percentile(99)
+    return Latency(p50_s, p99_s, resolution_s)

@@ -1,0 +1,68 @@
+"""Measuring a run that is far shorter than the sensor's lag, by repeating it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable
+
+from edge_teach.energy.meter import Meter
+from edge_teach.energy.window import Measurement, window
+
+SETTLE_S = 2.0
+WINDOW_S = 10.0
+TIMING_WINDOW_S = 0.2  # with no meter there is only time to measure
+
+
+@dataclass(frozen=True)
+class Plan:
+    settle_s: float  # for the sensor, the clocks and the regulators
+    window_s: float
+
+
+@dataclass(frozen=True)
+class Repeated:
+    measurement: Measurement
+    runs: int
+
+    @property
+    def run_s(self) -> float:
+        return (self.measurement.duration_s or 0.0) / self.runs
+
+    @property
+    def run_j(self) -> float | None:
+        return None if self.measurement.energy_j is None else self.measurement.energy_j / self.runs
+
+
+def plan_for(meter: Meter, settle_s: float | None = None, window_s: float | None = None) -> Plan:
+    """The times asked for, or else ones that suit this meter."""
+    suited = Plan(0.0, TIMING_WINDOW_S)
+    if meter.total:
+        suited = Plan(max(SETTLE_S, 5 * meter.lag_s), max(WINDOW_S, 2 * meter.shortest_window_s(meter.total)))
+    return Plan(suited.settle_s if settle_s is None else settle_s, window_s or suited.window_s)
+
+
+def measure_idle(meter: Meter, plan: Plan) -> Measurement:
+    meter.clock.sleep(plan.settle_s)
+    with window(meter) as idle:
+        meter.clock.sleep(plan.window_s)
+    return idle
+
+
+def measure_repeated(meter: Meter, plan: Plan, run: Callable[[], object]) -> Repeated:
+    """Call a warmed-up run back to back, through the settling time and then the window.
+
+    The window holds whole runs only: a run's early steps do not cost what its late ones do.
+    """
+
+    def repeat_for(seconds: float) -> int:
+        runs, end_s = 0, meter.clock.now() + seconds
+        while runs == 0 or meter.clock.now() < end_s:
+            run()
+            runs += 1
+        return runs
+
+    if plan.settle_s:
+        repeat_for(plan.settle_s)
+    with window(meter) as measurement:
+        runs = repeat_for(plan.window_s)
+    return Repeated(measurement, runs)

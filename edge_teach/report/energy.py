@@ -1,0 +1,49 @@
+"""Terminal views of a measurement, and of the machine that it was taken on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from edge_teach.boards.conditions import Conditions
+from edge_teach.boards.detect import Board
+from edge_teach.report.text import quantity, table
+
+
+def shown(value: float | None, unit: str) -> str:
+    return (
+        "-"
+        if value is None
+        else f"0 {unit}"
+        if value == 0
+        else "-" * (value < 0) + quantity(abs(value), unit)
+    )
+
+
+def measurement_text(measurement: Any) -> str:
+    m = measurement
+    rows = [("Duration", shown(m.duration_s, "s"))]
+    if m.energy_j is None:
+        rows.append(("Energy", f"not measured. {m.reason}"))
+    else:
+        rows += [("Energy", shown(m.energy_j, "J")), ("Mean power", shown(m.mean_power_w, "W"))]
+        rows += [("Covers", m.covers), *((f"  {name}", shown(j, "J")) for name, j in m.rails_j.items())]
+    return table(rows + [("Warning", warning) for warning in m.warnings])
+
+
+def machine_rows(board: Board, *looks: Conditions) -> list[tuple[str, str]]:
+    """What is known of the machine. Clocks and temperatures are the range over every look."""
+    clocks = [mhz for look in looks for name, mhz in look.clocks_mhz.items() if name.startswith("cpu")]
+    hottest = [max(look.temperatures_c.values()) for look in looks if look.temperatures_c]
+    pinned = {True: ", pinned", False: ", not pinned", None: ""}[looks[0].clocks_pinned]
+
+    def span(values: list[float]) -> str:
+        return " to ".join(dict.fromkeys(f"{value:.0f}" for value in (min(values), max(values))))
+
+    rows = {
+        "Board": board.name or "not a Jetson",
+        "JetPack": board.l4t and f"{board.jetpack or 'unknown'} (L4T {board.l4t})",
+        "Power mode": board.mode,
+        "CPU clocks": clocks and f"{span(clocks)} MHz{pinned}",
+        "Temperature": hottest and f"{span(hottest)} C in the hottest zone",
+    }
+    return [(name, str(value)) for name, value in rows.items() if value]

@@ -1,0 +1,33 @@
+"""Users' text stays text, in a terminal and in a spreadsheet."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def cell(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    is_formula = (
+        isinstance(value, str) and re.match(r"\s*[=+@-]", value) and not re.fullmatch(r"[+-][\d.]+", value)
+    )
+    return f"'{value}" if is_formula else value
+
+
+def table(rows: Iterable[Sequence[Any]]) -> str:
+    cells = [[printable(str(value)) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def quantity(value: float, unit: str) -> str:
+    """Three digits and a prefix, as in 1.25 ms."""
+    prefixes = [(1.0, ""), (1e-3, "m"), (1e-6, "u")]
+    prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")] if unit == "B" else prefixes
+    size, prefix = next((pair for pair in prefixes if value >= pair[0]), prefixes[-1])
+    return f"{float(f'{value / size:.3g}'):g} {prefix}{unit}"

@@ -1,0 +1,129 @@
+"""What this machine offers, what is wrong with it, and the fix for each."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from typing import Sequence
+
+from edge_teach.boards.conditions import Conditions, read_conditions, read_cores
+from edge_teach.boards.detect import Board, describe_board
+from edge_teach.energy.discovery import discover
+from edge_teach.energy.meter import Meter, open_meter
+from edge_teach.energy.rail import READ_ERRORS, Rail
+from edge_teach.files import PathLike
+from edge_teach.workflows.probe import RuntimeProbe, probe_runtime
+
+COUNTER_WAIT_S = 0.5  # a counter gives power only as a difference
+
+
+@dataclass(frozen=True)
+class LiveRail:
+    name: str
+    driver: str
+    power_w: float | None
+    lag_s: float | None
+    in_total: bool
+    parent: str | None
+
+
+@dataclass(frozen=True)
+class Checkup:
+    board: Board
+    python: str
+    usable_cores: list[int]
+    offline_cores: list[int]
+    isolated_cores: list[int]
+    conditions: Conditions
+    rails: list[LiveRail]
+    covers: str | None
+    shortest_window_s: float | None
+    onnx_runtime: RuntimeProbe
+    problems: list[str]  # each names its fix
+
+
+def doctor(
+    *, root: PathLike = "/", board: PathLike | None = None, rails: str | Sequence[str] | None = None
+) -> Checkup:
+    meter = open_meter(root, board, rails)
+    described = describe_board(meter.root, meter.profile)
+    live = _live_rails(meter)
+    runtime = probe_runtime()
+    offline, isolated = read_cores(meter.root, "offline"), read_cores(meter.root, "isolated")
+    problems = [meter.reason, *meter.warnings, described.mode_problem(), runtime.problem]
+    problems += [
+        f"The rail {rail.name} gives no reading. Check its driver with: sudo dmesg"
+        for rail in live
+        if rail.in_total and rail.power_w is None
+    ]
+    if described.l4t and not described.profile:
+        problems.append("No profile matches this Jetson. Give --board a profile's id, or a file of your own.")
+    if isolated:
+        problems.append(
+            f"Cores {isolated} are isolated, and run only work that is pinned to them. Use taskset, "
+            "or remove isolcpus from the kernel's command line (on a Jetson, in /boot/extlinux/extlinux.conf)."
+        )
+    if described.l4t and runtime.providers and "cuda" not in runtime.providers:
+        problems.append(
+            f"Models run on the CPU only: {runtime.unavailable['cuda']}. For the GPU, uninstall "
+            "onnxruntime and install NVIDIA's onnxruntime-gpu wheel for this JetPack."
+        )
+    if runtime.version and not runtime.problem and "cpu" not in runtime.providers:
+        problems.append(f"ONNX Runtime cannot run a model: {runtime.unavailable['cpu']}. Reinstall it.")
+    return Checkup(
+        described,
+        platform.python_version(),
+        _usable_cores(meter, offline + isolated),
+        offline,
+        isolated,
+        read_conditions(meter.root),
+        live,
+        meter.covers,
+        meter.shortest_window_s(meter.total) if meter.total else None,
+        runtime,
+        [problem for problem in problems if problem],
+    )
+
+
+def _usable_cores(meter: Meter, unusable: list[int]) -> list[int]:
+    """This process's own cores. They say nothing of a machine under another root."""
+    online = read_cores(meter.root, "online")
+    if meter.root != meter.root.parent and online:
+        return [core for core in online if core not in unusable]
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+
+
+def _live_rails(meter: Meter) -> list[LiveRail]:
+    """Every rail, the ones that the meter does not sample included."""
+    rails = list(discover(meter.root, meter.profile)[0].values())
+
+    def reading(rail: Rail) -> tuple[float, float] | None:
+        try:
+            return rail.read(), meter.clock.now()
+        except READ_ERRORS:
+            return None
+
+    def power_w(rail: Rail, before: tuple[float, float] | None) -> float | None:
+        after = reading(rail)
+        if not rail.counter:
+            return after[0] if after else None
+        if (
+            before is None
+            or after is None
+            or after[0] == before[0]
+            or (after[0] < before[0] and not rail.wraps_j)
+        ):
+            return None
+        return (after[0] - before[0]) % (rail.wraps_j or float("inf")) / (after[1] - before[1])
+
+    first = [reading(rail) for rail in rails]
+    if any(rail.counter for rail in rails):
+        meter.clock.sleep(COUNTER_WAIT_S)
+    return [
+        LiveRail(
+            rail.name, rail.driver, power_w(rail, before), rail.lag_s, rail.name in meter.total, rail.parent
+        )
+        for rail, before in zip(rails, first)
+    ]
