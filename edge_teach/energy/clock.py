@@ -7,6 +7,9 @@ import time
 from contextlib import contextmanager
 from typing import Callable, Iterator
 
+CORE_SHARE = 0.008  # the most that periodic calls should take
+MOST_STRETCH = 3  # a gap of four periods would count as a blind spot
+
 
 class Clock:
     def now(self) -> float:
@@ -17,12 +20,20 @@ class Clock:
 
     @contextmanager
     def every(self, period_s: float, action: Callable[[], None]) -> Iterator[None]:
-        """Call the action in a thread, on a fixed grid: a late call does not delay the ones after it."""
-        stop, start = threading.Event(), self.now()
+        """Call the action in a thread, on a grid: a late call does not delay the ones after it.
+
+        The grid widens where the calls, with waking up for them, prove too dear for the core's share.
+        """
+        stop = threading.Event()
 
         def tick() -> None:
-            while not stop.wait(period_s - (self.now() - start) % period_s):
+            calls, due_s = 0, self.now() + period_s
+            while not stop.wait(due_s - self.now()):
                 action()
+                calls += 1
+                affordable_s = time.thread_time() / calls / CORE_SHARE
+                step_s = min(max(period_s, affordable_s), MOST_STRETCH * period_s)
+                due_s += step_s * (1 + max(0, self.now() - due_s) // step_s)
 
         thread = threading.Thread(target=tick, name="edge-teach sampler", daemon=True)
         thread.start()

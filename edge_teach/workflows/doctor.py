@@ -63,7 +63,7 @@ def doctor(
     if isolated:
         problems.append(
             f"Cores {isolated} are isolated, and run only work that is pinned to them. Use taskset, "
-            "or remove isolcpus from the kernel's command line (on a Jetson, in /boot/extlinux/extlinux.conf)."
+            "or remove isolcpus from the kernel's command line (see /boot/extlinux/extlinux.conf)."
         )
     if described.l4t and runtime.providers and "cuda" not in runtime.providers:
         problems.append(
