@@ -13,6 +13,9 @@ _HOMES = {
     "Taught": "workflows.teach",
     "teach": "workflows.teach",
     "load_pool": "pools.load",
+    "Measurement": "energy.window",
+    "measure": "workflows.measure",
+    "doctor": "workflows.doctor",
 }
 __all__ = list(_HOMES)
 
