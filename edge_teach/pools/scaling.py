@@ -42,8 +42,9 @@ class Scaling:
             return sparse.hstack([sparse.csr_matrix((values, x.indices, x.indptr), x.shape), constant], "csr")
         rows = np.empty((len(x), x.shape[1] + 1), np.float32)
         rows[:, -1] = self.intercept
+        centre, inverse = self.centre.astype(_exact_type(x)), (1 / self.scale).astype(_exact_type(x))
         for part in chunks(x):
-            np.multiply(x[part] - self.centre, 1 / self.scale, out=rows[part, :-1], casting="same_kind")
+            np.multiply(x[part] - centre, inverse, out=rows[part, :-1], casting="same_kind")
         return rows
 
     def to_raw(self, w: np.ndarray) -> np.ndarray:
@@ -59,6 +60,11 @@ class Scaling:
             at_centre = w[:, -1] + w[:, :-1] @ self.centre - self.label_centre
             w = np.column_stack([w[:, :-1] * self.scale, at_centre / self.intercept]) / self.label_scale
         return np.ascontiguousarray(w, np.float32)
+
+
+def _exact_type(x: np.ndarray) -> np.dtype:
+    """float32, which is faster, if it holds x's values."""
+    return np.result_type(x.dtype, np.float32)
 
 
 def chunks(x: Any) -> Iterator[slice]:
@@ -108,13 +114,14 @@ def fit_scaling(x: Any, targets: np.ndarray | None) -> Scaling:
         np.maximum.at(reach, x.indices, np.abs(x.data))
     else:
         low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
-        centre = np.clip(x.mean(axis=0, dtype=np.float64), low, high)
+        rounded = np.clip(x.mean(axis=0, dtype=np.float64), low, high).astype(_exact_type(x))
+        centre = rounded.astype(np.float64)
         reach, variance = np.maximum(high - centre, centre - low), np.zeros(d)
         for part in chunks(x):
-            centred = x[part] - centre
+            centred = x[part] - rounded
             variance += np.einsum("ij,ij->j", centred, centred) / n
     scale = np.maximum(np.sqrt(variance), reach / _MOST_SPREADS)
-    scale[scale == 0] = 1
+    scale[scale < 1 / _LARGEST] = 1
     length = float(np.sqrt((variance / scale**2).sum() + 1))
     label = (0.0, 1.0) if targets is None else (float(targets.mean()), float(targets.std()))
     return Scaling(centre, scale * length, max(1 / length, _LEAST_INTERCEPT), *label)

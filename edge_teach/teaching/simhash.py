@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_teach.pools.pool import is_sparse
+from edge_teach.pools.scaling import squared_norms
 from edge_teach.teaching.evaluation import predictions
 from edge_teach.teaching.kernels.jit import called, inlined
 from edge_teach.teaching.kernels.lanes import (
@@ -35,6 +36,8 @@ from edge_teach.teaching.problem import Problem
 BLOCK = 4 * WIDTH
 _RESTING_LAPS = 2
 _MOST_BITS = 1024
+_MOST_MULTIPLICATIONS = 1.4e10  # spent on hashing; the rows beyond that are left to the sweep
+_SAMPLE = 4096  # rows from which Σ is estimated
 _CHUNK = 1024  # rows hashed at a time
 
 
@@ -54,28 +57,27 @@ class Index(NamedTuple):
 def build_index(problem: Problem, rng: np.random.Generator) -> Index:
     x, outputs = problem.x, len(problem.teacher)
     n, d = x.shape
-    bits = min(-(-int(d * 1.0) // 32) * 32, _MOST_BITS)
-    sample = x[np.sort(rng.choice(n, min(n, max(4096, 2 * d)), replace=False))]
-    project = _sparse_planes if problem.is_wide else _whitened_planes
-    whitener, planes = project(sample, bits, rng)
+    bits = min(-(-d // 32) * 32, _MOST_BITS)
+    sampled = min(n, _SAMPLE, (1 << 23) // int(problem.row_cost + 1) + 1)
+    sample = x[np.sort(rng.choice(n, sampled, replace=False))]
+    whitener, planes = (_sparse_planes if problem.is_wide else _whitened_planes)(sample, bits, rng)
     hasher = whitener @ planes.T
 
-    worth = _worth(problem)
-    room = max(int(1.2e10 / (bits * problem.row_cost + 1)), 64 * BLOCK)
-    chosen = rng.permutation(n)
-    if room < n:
-        keys = rng.exponential(size=n) / np.abs(worth) ** 4.0
-        chosen = chosen[(keys <= np.partition(keys, room)[room])[chosen]]
+    worth, chosen = _worth(problem), rng.permutation(n)
+    room = max(int(_MOST_MULTIPLICATIONS / (bits * problem.row_cost + 1)), 64 * BLOCK)
+    if room < n:  # keep the rows that are long once whitened: only they reach the neglected directions
+        few = _dense(hasher[:, :32]).T
+        merit = np.abs(worth) * np.concatenate([_lengths(p) for _, p in predictions(x, few)])
+        chosen = chosen[np.argpartition(-merit[chosen], room)[:room]]
+        rng.shuffle(chosen)
     rows = _in_blocks(chosen, problem.y if outputs > 1 else None, rng)
 
-    codes = np.empty((rows.size, bits // 8), np.uint8)
-    weights = worth[rows.ravel()]
+    codes, weights = np.empty((rows.size, bits // 8), np.uint8), worth[rows.ravel()]
     for first in range(0, rows.size, _CHUNK):
         part = slice(first, first + _CHUNK)
-        projected = x[rows.ravel()[part]] @ hasher
-        projected = projected.toarray() if is_sparse(projected) else projected
+        projected = _dense(x[rows.ravel()[part]] @ hasher)
         codes[part] = np.packbits(projected >= 0, axis=1, bitorder="little")
-        weights[part] *= np.sqrt(np.einsum("ij,ij->i", projected, projected)) ** 1.0
+        weights[part] *= _lengths(projected)
     return Index(
         as_rows(whitener),
         as_rows(planes),
@@ -90,14 +92,22 @@ def build_index(problem: Problem, rng: np.random.Generator) -> Index:
     )
 
 
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(squared_norms(rows))
+
+
 def _inverse_root(variances: np.ndarray) -> np.ndarray:
     """Real pools have directions with no variance at all, so a little is added to each."""
     relative = np.maximum(variances, 0) / max(variances.mean(), 1e-30)
-    return ((relative + 0.02) ** -0.5).astype(np.float32)
+    return ((relative + 0.01) ** -0.5).astype(np.float32)
 
 
 def _whitened_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    sample = sample.toarray() if is_sparse(sample) else sample
+    sample = _dense(sample)
     sample = sample / max(np.abs(sample).max(), np.float32(1e-30))
     d = sample.shape[1]
     variances, axes = np.linalg.eigh(sample.T @ sample)
@@ -113,9 +123,8 @@ def _sparse_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[An
     squares = sample.multiply(sample) if is_sparse(sample) else sample * sample
     whitener = sparse.diags(_inverse_root(np.asarray(squares.mean(axis=0)).ravel()), format="csr")
     places = rng.integers(bits, size=d * each), np.repeat(np.arange(d), each)
-    return whitener, sparse.csr_matrix(
-        (rng.choice(np.array([-1, 1], np.float32), d * each), places), (bits, d)
-    )
+    signs = rng.choice(np.array([-1, 1], np.float32), d * each)
+    return whitener, sparse.csr_matrix((signs, places), (bits, d))
 
 
 def _worth(problem: Problem) -> np.ndarray:
@@ -128,7 +137,7 @@ def _worth(problem: Problem) -> np.ndarray:
     if problem.loss == "squared":
         return np.where(lead < 0, np.float32(-1), np.float32(1))
     # A row that the teacher is sure of has no slope left, and one that it gets wrong overshoots.
-    worth = np.maximum(np.exp(-np.maximum(lead - 3.0, 0) / 4.0), 0.1) * np.where(lead < -1, 0.3, 1)
+    worth = np.exp(np.clip(2 - lead, -9, 0) / 4) * np.where(lead < -1, 0.3, 1)
     return (worth * (-1 if problem.loss == "softmax" else -problem.y)).astype(np.float32)
 
 

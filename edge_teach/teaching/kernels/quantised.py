@@ -34,17 +34,16 @@ def _fill(x: np.ndarray, bits: np.ndarray, small: Quantised, rounded: np.ndarray
         for j in range(x.shape[1]):  # magnitudes order as their bits do, and that maximum vectorises
             top = max(top, np.int32(bits[i, j] & np.int32(0x7FFFFFFF)))
         scale = max(np.int32(top).view(np.float32) / np.float32(127), np.float32(1e-30))
-        inverse, lost, norm = np.float32(1) / scale, np.float32(0), np.float32(0)
+        inverse, lost = np.float32(1) / scale, np.float32(0)
         for j in range(x.shape[1]):
             whole = np.rint(x[i, j] * inverse)
             rounded[j] = np.int32(whole)
             lost += (x[i, j] - whole * scale) ** 2
-            norm += x[i, j] ** 2
         block = small.values[i // BLOCK]
         for j in range(x.shape[1]):
             block[j, np.uintp(i % BLOCK)] = rounded[j]
         small.scales[i] = scale
-        small.errors[i] = np.sqrt(lost) + 1e-5 * np.sqrt(norm)  # the second term covers float32 rounding
+        small.errors[i] = np.sqrt(lost) * 1.01  # with room for float32 rounding
 
 
 @called

@@ -13,8 +13,6 @@ from edge_teach.teaching.kernels.rows import add, dots
 from edge_teach.teaching.losses import HINGE
 
 RUNNING, REACHED, NO_ROW_HELPS, DIVERGED = range(4)
-# A row helps when it takes at least this share off ‖Δ‖². Below it, float32 weights hardly move.
-LEAST_HELP = 1e-8
 
 
 class Task(NamedTuple):
@@ -60,6 +58,12 @@ def draw(student: Student, below: int) -> int:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64(((z >> np.uint64(32)) * np.uint64(below)) >> np.uint64(32))  # type: ignore[return-value]
+
+
+@inlined
+def least_help(student: Student) -> Any:
+    """A row helps when it gains more than this. With less, float32 weights hardly move."""
+    return np.float32(1e-8 * student.progress[0].gap + 1e-35)
 
 
 @called

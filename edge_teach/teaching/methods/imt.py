@@ -3,7 +3,8 @@
 q = Δ·x is kept for every row. A step on row r changes it by a multiple of the Gram column X x_r, and
 winners recur, so those columns are cached. On a large dense pool the columns come from an int8 copy,
 a quarter of the bytes. q is then an estimate with a known error: it gives each row a bound on its gain,
-and every row whose bound beats the best so far is weighed exactly.
+and every row whose bound beats the best so far is weighed exactly. The error grows as the student moves,
+so q is computed afresh once that weighing has cost as much as a pass over the pool.
 """
 
 from __future__ import annotations
@@ -29,10 +30,10 @@ from edge_teach.teaching.kernels.lanes import (
 from edge_teach.teaching.kernels.quantised import BLOCK, Quantised, quantise, quantised_products
 from edge_teach.teaching.kernels.rows import add, dots
 from edge_teach.teaching.kernels.student import (
-    LEAST_HELP,
     NO_ROW_HELPS,
     Student,
     Task,
+    least_help,
     running,
     take_step,
     weigh,
@@ -42,7 +43,7 @@ from edge_teach.teaching.problem import Problem
 _CACHE_BYTES = 48 << 20
 _QUANTISE_FROM_BYTES = 1 << 20
 _FRESH_EVERY = 512  # steps; rounding builds up in q until it is computed afresh
-_STATE = np.dtype([("fresh_step", "i8"), ("fresh_gap", "f8")])
+_STATE = np.dtype([("fresh_step", "i8"), ("fresh_gap", "f8"), ("weighed", "i8")])
 
 
 class Scan(NamedTuple):
@@ -56,6 +57,7 @@ class Scan(NamedTuple):
     tops: np.ndarray  # (blocks,) each block's largest bound
     g: np.ndarray  # (outputs, BLOCK) scratch
     small: Quantised  # of no rows, where the pool is read as it is
+    fresh_delta: np.ndarray  # Δ when q was last computed afresh
     state: np.ndarray
 
 
@@ -87,7 +89,8 @@ class Method:
             bounds=floats(blocks * BLOCK),
             tops=floats(blocks),
             g=floats(outputs, BLOCK),
-            small=quantise(problem.x if quantised else floats(0, d)),
+            small=quantise(problem.x if quantised else floats(0, 0)),
+            fresh_delta=floats(1, d if quantised else 0),
             state=np.zeros(1, _STATE),
         )
         slots = int(np.clip(_CACHE_BYTES // (4 * blocks * BLOCK), 1, min(n, 512)))
@@ -145,7 +148,10 @@ def _column(task: Task, scan: Scan, columns: Columns, row: int, step: int) -> in
 @inlined
 def _bound_all(task: Task, student: Student, scan: Scan, column: np.ndarray) -> int:
     """Move q by the last step, bound every row's gain, and return the block with the best bound."""
-    reach = np.float32(np.sqrt(student.progress[0].gap) * 1.001)
+    moved = np.float32(0)
+    for j in range(scan.small.values.shape[1]):
+        moved += (student.delta[0, j] - scan.fresh_delta[0, j]) ** 2
+    reach = np.sqrt(moved)
     best, best_top = 0, np.float32(-np.inf)
     for block in range(len(scan.q)):
         q, t, top = scan.q[block], scan.t[block], splat(-np.inf)
@@ -171,7 +177,7 @@ def _bound_all(task: Task, student: Student, scan: Scan, column: np.ndarray) -> 
 @inlined
 def _best_row(task: Task, student: Student, scan: Scan, likeliest: int) -> int:
     """The first row with the largest exact gain, or -1 if none helps."""
-    best, best_gain = -1, np.float32(LEAST_HELP * student.progress[0].gap + 1e-30)
+    best, best_gain = -1, least_help(student)
     for turn in range(len(scan.tops) + 1):
         block = likeliest if turn == 0 else turn - 1  # a high first gain rules out most other blocks
         if not scan.tops[block] >= best_gain:
@@ -182,7 +188,10 @@ def _best_row(task: Task, student: Student, scan: Scan, likeliest: int) -> int:
             while hopeful:
                 row = first + lowest_bit(hopeful)
                 hopeful &= hopeful - 1
-                exact = weigh(task, student, row) if row != best else -1
+                if row == best:
+                    continue
+                exact = weigh(task, student, row)
+                scan.state[0].weighed += len(scan.small.values) > 0
                 if exact > best_gain or (exact == best_gain and row < best):
                     best, best_gain = row, exact
     return best
@@ -194,12 +203,12 @@ def _run(task: Task, student: Student, scan: Scan, columns: Columns, find_target
         _multiply(task, task.teacher, scan.t)
     progress, state = student.progress[0], scan.state[0]
     while running(student, last):
-        if progress.gap < state.fresh_gap / 16 or progress.step >= state.fresh_step + _FRESH_EVERY:
-            state.fresh_step, state.fresh_gap = progress.step, progress.gap
-            if len(scan.small.values):
-                quantised_products(scan.small, student.delta, scan.q)
-            else:
-                _multiply(task, student.delta, scan.q)
+        rounded = progress.gap < state.fresh_gap / 16 or progress.step >= state.fresh_step + _FRESH_EVERY
+        if rounded or state.weighed > len(task.y) // 3:
+            state.fresh_step, state.fresh_gap, state.weighed = progress.step, progress.gap, 0
+            _multiply(task, student.delta, scan.q)
+            for j in range(scan.fresh_delta.shape[1]):
+                scan.fresh_delta[0, j] = student.delta[0, j]
             student.move[:] = 0
             column = scan.norms  # any finite column will do, times zero
         else:

@@ -32,10 +32,13 @@ from edge_teach.teaching.kernels.lanes import (
     store,
 )
 from edge_teach.teaching.kernels.rows import dots, fetch
-from edge_teach.teaching.kernels.student import LEAST_HELP, NO_ROW_HELPS, Student, Task, running, take_step
+from edge_teach.teaching.kernels.student import NO_ROW_HELPS, Student, Task, least_help, running, take_step
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.simhash import Index, aim_at, build_index, propose
 
+# A finalist has at least these shares of the round's best gain, and of the best promise among such rows.
+_LEAST_GAIN, _LEAST_PROMISE = 0.1, 0.9
+_PATIENCE = 0.25  # the share of the usual gain that a first round must find; the k-th needs 1/k of that
 _STATE = np.dtype(
     [
         ("rounds", "i8"),
@@ -67,8 +70,6 @@ class Shortlist(NamedTuple):
     proposed: int  # new candidates a round that come from the index
     aim_every: int  # steps
     stride: int  # of the sweep; it shares no factor with the number of rows
-    near: float
-    bar: float
 
 
 class Method:
@@ -81,7 +82,7 @@ class Method:
         new = 32 if d > 256 else 16
         bits = index.projected.shape[1]
         aiming = _size(index.whitener) + _size(index.planes)
-        aim_every = math.ceil(1.0 * aiming / (new * (problem.row_cost + 64)))
+        aim_every = math.ceil(0.75 * aiming / (new * (problem.row_cost + 64)))
         stride = int(n * 0.618)
         while math.gcd(stride, n) != 1:
             stride += 1
@@ -95,8 +96,6 @@ class Method:
             proposed=new - new // 8,
             aim_every=aim_every,
             stride=stride,
-            near=0.8,
-            bar=0.25,
         )
         self.parameters: dict[str, Any] = {
             "bits": bits,
@@ -156,7 +155,7 @@ def _winner(task: Task, student: Student, short: Shortlist, least: float) -> int
     places = len(short.rows)
     for place in range(places):
         dots(task.rows, short.rows[place], student.delta, short.q, place)
-    top = splat(-np.inf)
+    top = splat(0)
     for at in range(0, places, WIDTH):
         slopes(task.loss, short.q, short.t, load(short.y, at), short.g, at)
         gq, gg, norms = inner(short.g, short.q, at), inner(short.g, short.g, at), load(short.norms, at)
@@ -166,9 +165,12 @@ def _winner(task: Task, student: Student, short: Shortlist, least: float) -> int
         promises = inner(short.g, short.along, at) * helpful
         store(short.gains, at, gains)
         store(short.promises, at, promises)
-        top = maximum(top, if_less(least, gains, promises, -np.inf))
+        top = maximum(gains, top)
+    least, top = max(least, largest(top) * _LEAST_GAIN), splat(-np.inf)
+    for at in range(0, places, WIDTH):
+        top = maximum(if_less(least, load(short.gains, at), load(short.promises, at), -np.inf), top)
     most = largest(top)
-    bar = most * short.near if most > 0 else -np.inf
+    bar = most * _LEAST_PROMISE if most > 0 else -np.inf
     best, best_gain = -1, np.float32(least)
     for at in range(0, places, WIDTH):
         finalists = at_least(load(short.promises, at), bar)
@@ -218,9 +220,9 @@ def _run(task: Task, student: Student, index: Index, short: Shortlist, last: int
         _enter(task, short, first, 2 * half)
         state.seen += half - proposed
 
-        best = _winner(task, student, short, LEAST_HELP * progress.gap + 1e-30)
+        best = _winner(task, student, short, least_help(student))
         seen_all = state.seen >= len(task.y)
-        if best >= 0 and (seen_all or short.gains[best] * (1 + idle) >= short.bar * state.usual):
+        if best >= 0 and (seen_all or short.gains[best] * (1 + idle) >= _PATIENCE * state.usual):
             take_step(task, student, short.rows[best], short.g, best, short.gains[best])
             state.usual += (short.gains[best] - state.usual) / 8
             state.idle = state.seen = 0
