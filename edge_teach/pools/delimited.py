@@ -81,14 +81,15 @@ def _split(path: Path, lines: list[str]) -> tuple[str, list[list[str]]]:
 
 def _is_header(first: list[str], body: list[list[str]]) -> bool:
     """Does the row hold a word where its column holds numbers, or other words that all recur?"""
+    names = [cell for cell in first if _NUMBER.fullmatch(cell)]
+    counts_up = len(names) > 1 and names == [str(i) for i in range(len(names))]  # pandas' default names
     for i, cell in enumerate(first):
         below = Counter(row[i] for row in body if i < len(row) and row[i])
         if cell and not _NUMBER.fullmatch(cell) and cell not in below:
             numbers = sum(count for value, count in below.items() if _NUMBER.fullmatch(value))
-            if not body or numbers > sum(below.values()) / 2 or min(below.values(), default=0) > 2:
+            if counts_up or not body or numbers > sum(below.values()) / 2 or min(below.values(), default=0) > 2:
                 return True
-    names = [cell for cell in first if cell]
-    return len(names) > 2 and names == [str(i) for i in range(len(names))]  # pandas' default names
+    return counts_up and len(names) == sum(map(bool, first)) > 2
 
 
 def _decimal_mark(path: Path, body: list[list[str]], separator: str) -> str:

@@ -89,6 +89,9 @@ def _csr_dots(rows: Csr, i: int, w: np.ndarray, out: np.ndarray, at: int) -> Non
 @inlined
 def _fortran_dots(rows: Csr, i: int, w: np.ndarray, out: np.ndarray, at: int) -> None:
     classes = len(w)
+    for k in range(rows.indptr[i], rows.indptr[i + 1]):
+        for start in range(0, classes + WIDTH - 1, WIDTH):
+            prefetch(w, np.intp(rows.indices[k]) * classes + start)
     for start in range(0, classes, WIDTH):
         first = min(start, classes - WIDTH)
         products = splat(0)

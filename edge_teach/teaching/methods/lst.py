@@ -222,7 +222,8 @@ def _run(task: Task, student: Student, index: Index, short: Shortlist, last: int
 
         best = _winner(task, student, short, least_help(student))
         seen_all = state.seen >= len(task.y)
-        if best >= 0 and (seen_all or short.gains[best] * (1 + idle) >= _PATIENCE * state.usual):
+        filled = state.lap > 0 or state.rounds >= 16  # the first rounds only fill the shortlist
+        if best >= 0 and (seen_all or (filled and short.gains[best] * (1 + idle) >= _PATIENCE * state.usual)):
             take_step(task, student, short.rows[best], short.g, best, short.gains[best])
             state.usual += (short.gains[best] - state.usual) / 8
             state.idle = state.seen = 0
