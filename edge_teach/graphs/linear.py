@@ -24,7 +24,7 @@ def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> by
     if info.classes is not None and len(weights) == 1:
         weights = np.vstack([-weights, weights]) / 2
     centre = centre.astype(np.float32)
-    bias = weights[:, :d] @ centre.astype(np.float64) + (weights[:, d] if weights.shape[1] > d else 0)
+    bias = np.einsum("ij,j->i", weights[:, :d], centre, dtype=np.float64) + weights[:, d:].sum(axis=1)
     arrays = {"centre": centre, "weight": weights[:, :d], "bias": bias}
     output = "prediction" if info.classes is None else "logits"
     graph = helper.make_graph(
@@ -35,9 +35,12 @@ def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> by
         "student",
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", d])],
         [helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch", len(weights)])],
-        [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()],
     )
-    return make_model(graph, info).SerializeToString()
+    model = make_model(graph, info)
+    for name, array in arrays.items():  # added last, because each step above copies what it is given
+        tensor = model.graph.initializer.add(name=name, dims=array.shape, data_type=TensorProto.FLOAT)
+        tensor.raw_data = array.astype("<f4", copy=False).tobytes()
+    return model.SerializeToString()
 
 
 def read_linear(path: Path) -> tuple[np.ndarray, ModelInfo]:

@@ -87,7 +87,12 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
         below = Counter(row[i] for row in body if i < len(row) and row[i])
         if cell and not _NUMBER.fullmatch(cell) and cell not in below:
             numbers = sum(count for value, count in below.items() if _NUMBER.fullmatch(value))
-            if counts_up or not body or numbers > sum(below.values()) / 2 or min(below.values(), default=0) > 2:
+            if (
+                counts_up
+                or not body
+                or numbers > sum(below.values()) / 2
+                or min(below.values(), default=0) > 2
+            ):
                 return True
     return counts_up and len(names) == sum(map(bool, first)) > 2
 

@@ -1,12 +1,13 @@
-"""LIBSVM text: a label, then index:value pairs."""
+"""LIBSVM text: a label, then index:value pairs.
+
+NumPy parses it. Importing scikit-learn's reader takes a second and 100 MB, more than most runs need in all.
+"""
 
 from __future__ import annotations
 
-import io
 import logging
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,65 +16,72 @@ from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.streams import open_text
 
 log = logging.getLogger(__name__)
-_ROW = re.compile(r"\s*[^\s:;]+(\s+qid:\d+)?\s+\d+:[^\s:,;]+(\s+\d+:|\s*$|\s*#)")
-_BLOCK_CHARACTERS = 1 << 22
+MOST_FEATURES = 1 << 25
+_LOOKS_LIKE_A_ROW = re.compile(r"\s*[^\s:;]+(\s+qid:\d+)?\s+\d+:[^\s:,;]+(\s+\d+:|\s*$|\s*#)")
+_ROW = re.compile(r"\s*[^\s:]+(?:\s+[0-9]+:[^\s:]+)*\s*")
+_IGNORED = re.compile(r"#.*|qid:\d+")
+_BLOCK_CHARACTERS = 1 << 19
 
 
 def is_libsvm(lines: list[str]) -> bool:
-    return any(_ROW.match(line) for line in lines)
+    return any(_LOOKS_LIKE_A_ROW.match(line) for line in lines)
 
 
 def read_libsvm(path: Path, like: Schema | None) -> Pool:
     from scipy import sparse
 
-    blocks, labels, line_number = [], [], 1
+    blocks, line_number = [], 1
     with open_text(path) as file:
         while lines := file.readlines(_BLOCK_CHARACTERS):
-            try:
-                x, y = _parse(lines)
-            except (ValueError, OverflowError) as error:
-                bad = _first_bad_line(lines)
-                raise EdgeTeachError(
-                    f"{path}, line {line_number + bad}: {lines[bad].strip()[:60]!r} is not a LIBSVM row "
-                    f"({error}). Write a numeric label, then index:value pairs in rising order."
-                ) from None
-            blocks.append(x)
-            labels.append(y)
+            blocks.append(_parse_or_explain(lines, path, line_number))
             line_number += len(lines)
-    last = max(block.shape[1] for block in blocks)
-    for block in blocks:
-        block.resize(block.shape[0], last)
-    x = sparse.vstack(blocks, format="csr")
+    y, counts, indices, values = (np.concatenate(parts) for parts in zip(*blocks))
     del blocks
 
     # Whether a second file happens to use feature 0 says nothing of how it counts.
-    lowest = 0 if (x.indices == 0).any() else 1
+    lowest = int(indices.min(initial=1))
     first = lowest if like is None or like.first_index is None else like.first_index
     if lowest < first:
         raise EdgeTeachError(f"{path} counts features from 0 and the pool from 1. Number both alike.")
-    x.indices -= first
-    x = sparse.csr_matrix((x.data, x.indices, x.indptr), shape=(x.shape[0], last - first))
+    indices -= first
+    shape = len(y), int(indices.max(initial=0)) + 1
+    x = sparse.csr_matrix((values, indices, np.append(0, counts.cumsum())), shape)
     if like is not None and like.width is not None:
         if x.shape[1] > like.width:
             log.warning("%s has features past the student's %d. They are left out.", path, like.width)
-        x.resize(x.shape[0], like.width)
-    return Pool(x, np.concatenate(labels), str(path), Schema(x.shape[1], first_index=first))
+        x.resize(len(y), like.width)
+    return Pool(x, y, str(path), Schema(x.shape[1], first_index=first))
 
 
-def _parse(lines: list[str]) -> tuple[Any, np.ndarray]:
-    from sklearn.datasets import load_svmlight_file
+def _parse(lines: list[str]) -> tuple[np.ndarray, ...]:
+    """Each row's label and number of pairs, then all the indices and all the values."""
+    rows = [_IGNORED.sub("", line) if "#" in line or "qid" in line else line for line in lines]
+    rows = [row for row in rows if row.strip()]
+    if not all(map(_ROW.fullmatch, rows)):
+        raise ValueError("it is not a label and index:value pairs")
+    numbers = np.array(" ".join(rows).replace(":", " ").split(), np.float64)
+    counts = np.array([row.count(":") for row in rows], np.int64)
+    starts = counts.cumsum() - counts
+    labels = 2 * starts + np.arange(len(rows))
+    indices, values = np.delete(numbers, labels).reshape(-1, 2).T
+    if indices.max(initial=0) > MOST_FEATURES:
+        raise ValueError(f"an index is past the limit of {MOST_FEATURES:,}")
+    if (np.diff(indices + np.repeat(np.arange(len(rows)) * 2.0 * MOST_FEATURES, counts)) <= 0).any():
+        raise ValueError("its indices do not rise")
+    with np.errstate(over="ignore"):  # teaching reports what float32 cannot hold
+        return numbers[labels], counts, indices.astype(np.int32), values.astype(np.float32)
 
-    return load_svmlight_file(io.BytesIO("".join(lines).encode()), dtype=np.float32, zero_based=True)
 
-
-def _first_bad_line(lines: list[str]) -> int:
-    """Bisect, because scikit-learn does not say where it stopped."""
-    low, high = 0, len(lines)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            _parse(lines[low:middle])
-            low = middle
-        except (ValueError, OverflowError):
-            high = middle
-    return low
+def _parse_or_explain(lines: list[str], path: Path, first_number: int) -> tuple[np.ndarray, ...]:
+    try:
+        return _parse(lines)
+    except ValueError:
+        for number, line in enumerate(lines, first_number):
+            try:
+                _parse([line])
+            except ValueError as error:
+                raise EdgeTeachError(
+                    f"{path}, line {number}: {line.strip()[:60]!r} cannot be read ({error}). "
+                    "Write a numeric label, then index:value pairs in rising order."
+                ) from None
+        raise

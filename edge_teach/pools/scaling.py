@@ -48,18 +48,29 @@ class Scaling:
         return rows
 
     def to_raw(self, w: np.ndarray) -> np.ndarray:
-        """Weights (outputs, features [+ 1]) for raw features and labels, with any intercept last."""
-        if self.intercept is None:
-            return w.astype(np.float64)
-        slopes = w[:, :-1] * (self.label_scale / self.scale)
-        at_centre = w[:, -1] * np.float64(self.intercept * self.label_scale) + self.label_centre
-        return np.column_stack([slopes, at_centre - slopes @ self.centre])
+        """Weights (outputs, features [+ 1]) for raw features and labels, with any intercept last.
 
-    def from_raw(self, w: np.ndarray) -> np.ndarray:
-        if self.intercept is not None:
-            at_centre = w[:, -1] + w[:, :-1] @ self.centre - self.label_centre
-            w = np.column_stack([w[:, :-1] * self.scale, at_centre / self.intercept]) / self.label_scale
-        return np.ascontiguousarray(w, np.float32)
+        They are float64 where the intercept has to cancel a centre.
+        """
+        if self.intercept is None:
+            return w
+        raw = np.empty_like(w, np.float64 if self.centre.any() or self.label_centre else np.float32)
+        np.multiply(w, self._factors(self.intercept), out=raw, casting="same_kind")
+        raw[:, -1] += self.label_centre - np.einsum("ij,j->i", raw[:, :-1], self.centre)
+        return raw
+
+    def from_raw(self, raw: np.ndarray) -> np.ndarray:
+        if self.intercept is None:
+            return np.array(raw, np.float32, order="C")
+        w, factors = np.empty(raw.shape, np.float32), self._factors(self.intercept)
+        np.divide(raw, factors, out=w, casting="same_kind")
+        w[:, -1] = (
+            raw[:, -1] + np.einsum("ij,j->i", raw[:, :-1], self.centre) - self.label_centre
+        ) / factors[-1]
+        return w
+
+    def _factors(self, intercept: float) -> np.ndarray:
+        return np.append(1 / self.scale, intercept) * self.label_scale
 
 
 def _exact_type(x: np.ndarray) -> np.dtype:

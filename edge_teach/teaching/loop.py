@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from typing import Any, Callable
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.pool import is_sparse
 from edge_teach.teaching.kernels.lanes import WIDTH, floats
 from edge_teach.teaching.kernels.rows import as_rows
 from edge_teach.teaching.kernels.student import DIVERGED, PROGRESS, REACHED, RUNNING, Student, Task
@@ -27,8 +25,6 @@ class Loop:
 
     def __init__(self, problem: Problem, method: str, seed: int = 0, **options: Any) -> None:
         outputs = len(problem.teacher)
-        if is_sparse(problem.x) and outputs >= WIDTH and problem.is_wide:
-            problem = replace(problem, teacher=np.asfortranarray(problem.teacher))
         self.problem = problem
         self.method = method_class(method)(problem, seed, **options)
         self._random = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]

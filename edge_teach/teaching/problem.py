@@ -22,6 +22,10 @@ class Problem:
     teacher: np.ndarray  # (outputs, features) float32; softmax has an output a class, the others one
     start: np.ndarray  # the student's first weights, of the same shape
 
+    def __post_init__(self) -> None:
+        if is_sparse(self.x) and self.is_wide and len(self.teacher) >= 16:  # see kernels.rows
+            object.__setattr__(self, "teacher", np.asfortranarray(self.teacher))
+
     @property
     def row_cost(self) -> float:
         """The values that an average row stores."""

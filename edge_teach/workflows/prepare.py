@@ -46,6 +46,11 @@ class Prepared:
             lr = float(f"{self.base.lr * method_class(method).lr_share:.2g}")
         return replace(self.base, lr=float(lr))
 
+    def raw(self, w: np.ndarray) -> np.ndarray:
+        """Weights as users see them: for raw features, and a vector unless the loss is softmax."""
+        weights = self.scaling.to_raw(w)
+        return weights if len(weights) > 1 else weights[0]
+
     def on_pool(self, w: np.ndarray) -> Result:
         return evaluate(self.base.x, self.base.y, self.base.loss, w, self.scaling.label_scale)
 
@@ -103,13 +108,13 @@ def prepare(
         announce("Fitting the teacher", 0, None)
         best, fit_s = fit_teacher(x, y, loss, outputs, norms, threads)
     else:
-        best = scaling.from_raw(teacher)
+        best, teacher = scaling.from_raw(teacher), None
     if not best.any() or not norms.any():
         raise EdgeTeachError(
             "There is nothing to teach: the teacher's weights are all zero, or the features are. "
             "Check the features, the labels and any --teacher."
         )
-    start = np.zeros_like(best) if student is None else scaling.from_raw(student)
+    start = np.broadcast_to(np.float32(0), best.shape) if student is None else scaling.from_raw(student)
     base = Problem(x, y, norms, loss, default_lr(loss, norms, y, best), best, start)
     return Prepared(
         base, name, schema, scaling, classes, reason, held_out, loaded - began, scaled - loaded, fit_s

@@ -37,9 +37,7 @@ class Stepper:
             self._loop = Loop(problem, method, seed)
         self._expected = prepared.schema, prepared.classes, len(problem.teacher)
         self.loss, self.lr, self.classes = problem.loss, problem.lr, prepared.classes
-        self.teacher: np.ndarray = (
-            problem.teacher if problem.loss == "softmax" else problem.teacher[0]
-        ).copy()
+        self.teacher: np.ndarray = prepared.raw(problem.teacher)
 
     def pick(self, weights: Any) -> int | None:
         """The row for a student with these weights to step on next, or None when no row helps."""

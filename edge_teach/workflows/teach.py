@@ -61,6 +61,7 @@ class Taught:
     test: Result | None
     teacher: Teacher
     weights: np.ndarray = field(repr=False)  # for raw features; the intercept is last, unless raw=True
+    teacher_weights: np.ndarray = field(repr=False)  # w*, in the same form
     lesson: np.ndarray = field(repr=False)
     scaling: Scaling = field(repr=False)
     earlier: Path | None = field(default=None, repr=False)  # where saving put the folder's last result
@@ -130,6 +131,7 @@ def teach(
     )  # fmt: skip
     with blas_threads(threads):
         taught = teach_prepared(prepared, method, goal, lr, seed, progress, **options)
+    del prepared
     if out is not None:
         taught.save(out)
     return taught
@@ -158,7 +160,6 @@ def teach_prepared(
     _check_step_size(loop, stop, first, prepared.problem(method).lr)
 
     w, best, lesson = loop.weights, problem.teacher, loop.lesson
-    weights = prepared.scaling.to_raw(w)
     return Taught(
         method=method,
         parameters=loop.method.parameters,
@@ -184,7 +185,8 @@ def teach_prepared(
         teacher=Teacher(
             prepared.fit_s is not None, prepared.fit_s, prepared.on_pool(best), prepared.on_test(best)
         ),
-        weights=weights if len(weights) > 1 else weights[0],
+        weights=prepared.raw(w),
+        teacher_weights=prepared.raw(best),
         lesson=lesson,
         scaling=prepared.scaling,
     )
@@ -200,5 +202,5 @@ def _check_step_size(loop: Loop, stop: str, first: float, suggested: float) -> N
             f"The step size {lr:g} is too large: {outcome} (distance {last:.3g} after {loop.steps} steps). "
             f"Give a smaller --lr, or leave it out to get {suggested:g}."
         )
-    if stuck or last > max(first, 1):
+    if stuck or last > 2 * max(first, 1):
         log.warning("The student came little or no closer to the teacher. Try another --lr or --method.")

@@ -20,7 +20,8 @@ def read_weights(
     if isinstance(source, (str, os.PathLike)):
         source = _read_file(Path(source), schema, classes, intercept)
     try:
-        w = np.asarray(source, np.float64)
+        w = np.asarray(source)
+        w = w if w.dtype == np.float32 else w.astype(np.float64)
     except (TypeError, ValueError):
         raise EdgeTeachError(f"The {role}'s weights are not numbers. Give an array or a .npy file.") from None
     shape = w.shape
@@ -32,7 +33,7 @@ def read_weights(
         plain, whole = (((outputs, k) if outputs > 1 else (k,)) for k in (d, d + 1))
         remedy = f", or {whole} with the intercept last" if intercept else " (--raw has no intercept)"
         raise EdgeTeachError(f"The {role}'s weights have shape {shape}. This pool needs {plain}{remedy}.")
-    if not (np.abs(w) < 1e15).all():
+    if not -1e15 < w.min() <= w.max() < 1e15:
         raise EdgeTeachError(f"The {role}'s weights are not all finite and within ±1e15. Check their source.")
     return w
 

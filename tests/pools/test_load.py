@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from edge_teach import EdgeTeachError, load_pool
 from edge_teach.pools.labels import are_classes, class_names, class_positions
@@ -75,6 +76,9 @@ def test_a_second_table_is_matched_by_column_name(read):
         ('a,b\n"1,234",0\n"5,678",1\n', "decimals or thousands"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("1 1:2\n-1 2:3\n1 3:x\n", "line 3"),
+        ("1 1:2\n1 4:1 2:3\n", "line 2.*do not rise"),
+        ("1 1:2\n1 4:1 2\n", "line 2"),
+        ("1 1:2\n1 99999999999:1\n", "line 2.*limit"),
         ("1 1:2\ncat 2:3\n", "line 2"),
         (b"\0\0\x08\x03\0\0", "whole IDX"),
     ],
@@ -92,6 +96,19 @@ def test_libsvm(read, name, pack):
     pool = read(pack("\ufeff+1 1:0.5 3:2 # note\r\n-1\r\n\r\n7 2:-1 \r\n".encode()), name)
     assert sparse.issparse(pool.x)
     assert (pool.x.toarray().tolist(), pool.y.tolist()) == ([[0.5, 0, 2], [0, 0, 0], [0, -1, 0]], [1, -1, 7])
+
+
+@given(st.integers(0, 1000))
+def test_libsvm_reads_as_scikit_learn_does(tmp_path_factory, seed):
+    rng, path = np.random.default_rng(seed), str(tmp_path_factory.mktemp("pool") / "a")
+    x = rng.standard_cauchy((30, 9)) * 10.0 ** rng.integers(-9, 9) * (rng.random((30, 9)) < 0.2)
+    x[0, 0] = 1
+    dump_svmlight_file(
+        x, rng.normal(size=30), path, zero_based=seed % 2 == 0, query_id=np.arange(30), comment="a"
+    )
+    pool, (x, y) = load_pool(path), load_svmlight_file(path, dtype=np.float32)
+    np.testing.assert_array_equal(pool.x.toarray(), x.toarray())
+    np.testing.assert_array_equal(pool.y, y)
 
 
 def test_a_second_libsvm_file_counts_features_as_the_first(read):

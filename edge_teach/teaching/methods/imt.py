@@ -95,7 +95,7 @@ class Method:
         )
         slots = int(np.clip(_CACHE_BYTES // (4 * blocks * BLOCK), 1, min(n, 512)))
         self._columns = Columns(
-            values=floats(slots, blocks * BLOCK),
+            values=np.empty((slots, blocks * BLOCK), np.float32),
             rows=np.zeros(slots, np.int64),
             used=np.zeros(slots, np.int64),
             slots=np.zeros(n, np.int16),
@@ -139,6 +139,7 @@ def _column(task: Task, scan: Scan, columns: Columns, row: int, step: int) -> in
             quantised_products(scan.small, columns.vector, columns.values[slot])
         else:
             out = columns.values[slot : slot + 1]
+            out[0, len(task.y) :] = 0
             for other in range(len(task.y)):
                 dots(task.rows, other, columns.vector, out, other)
     columns.used[slot] = step
