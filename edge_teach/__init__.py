@@ -15,6 +15,7 @@ _HOMES = {
     "load_pool": "pools.load",
     "Measurement": "energy.window",
     "measure": "workflows.measure",
+    "bench": "workflows.bench",
     "doctor": "workflows.doctor",
 }
 __all__ = list(_HOMES)

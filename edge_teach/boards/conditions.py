@@ -81,3 +81,8 @@ def throttling(looks: Sequence[Conditions]) -> list[str] | None:
     }
     cooled = {name for look in looks for name, state in look.cooling_states.items() if state > 0}
     return [f"{name}: {rise} events" for name, rise in rises.items() if rise > 0] + sorted(cooled)
+
+
+def process_peak_memory_bytes() -> int | None:
+    found = re.search(r"VmHWM:\s*(\d+) kB", sysfs.text(Path("/proc/self/status")))
+    return int(found[1]) * 1024 if found else None

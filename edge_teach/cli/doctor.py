@@ -4,6 +4,7 @@ from typing import Optional
 
 from edge_teach.cli import options
 from edge_teach.cli.output import print_json
+from edge_teach.report.record import run_record
 
 
 def doctor(
@@ -18,6 +19,6 @@ def doctor(
 
     checkup = workflow.doctor(root=root, board=board, rails=rails)
     if json:
-        print_json({"format_version": 1, **asdict(checkup)})
+        print_json(run_record("doctor", asdict(checkup)))
     else:
         print(checkup_text(checkup))

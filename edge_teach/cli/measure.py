@@ -9,6 +9,7 @@ import typer
 
 from edge_teach.cli import options
 from edge_teach.cli.output import print_json
+from edge_teach.report.record import run_record
 
 SETTINGS = {"allow_interspersed_args": False}  # options after the command's name are the command's
 
@@ -32,7 +33,9 @@ def measure(
     with workflow.measure(root=root, board=board, rails=rails, calibration=calibration) as measurement:
         status = _run(command, json)
     if json:
-        print_json({"format_version": 1, "command": command, "exit_status": status, **asdict(measurement)})
+        print_json(
+            run_record("measure", {"arguments": command, "exit_status": status, **asdict(measurement)})
+        )
     else:
         print(measurement_text(measurement), file=sys.stderr)
     raise typer.Exit(status)

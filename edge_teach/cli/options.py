@@ -18,3 +18,8 @@ CALIBRATION = typer.Option(
     metavar="GAIN,OFFSET",
     help="Report GAIN x the total + OFFSET watts, as fitted to an external meter.",
 )
+LOSS = typer.Option(None, help="squared, logistic, hinge or softmax.  [default: by the labels]")
+TEACHER = typer.Option(None, help="w*, as .npy or a student.onnx.  [default: fitted on the pool]")
+TEST = typer.Option(None, help="Held-out rows to report results on.")
+LR = typer.Option(None, help="The step size.  [default: from the data]")
+RAW = typer.Option(False, "--raw", help="Take the features as they are: no scaling, no intercept.")

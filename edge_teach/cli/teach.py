@@ -14,21 +14,19 @@ from edge_teach.report.teaching import teach_text
 def teach(
     pool: Path = Argument(..., help="A LIBSVM, CSV, TSV, NPZ or IDX file."),
     method: str = Option("lst", help="lst, imt, lst-paper or sgd."),
-    loss: Optional[str] = Option(None, help="squared, logistic, hinge or softmax.  [default: by the labels]"),
-    teacher: Optional[Path] = Option(
-        None, help="w*, as .npy or a student.onnx.  [default: fitted on the pool]"
-    ),
+    loss: Optional[str] = options.LOSS,
+    teacher: Optional[Path] = options.TEACHER,
     student: Optional[Path] = Option(None, help="First weights, as .npy or a student.onnx.  [default: zero]"),
     label: Optional[str] = options.LABEL,
-    test: Optional[Path] = Option(None, help="Held-out rows to report results on."),
-    lr: Optional[float] = Option(None, help="The step size.  [default: from the data]"),
+    test: Optional[Path] = options.TEST,
+    lr: Optional[float] = options.LR,
     steps: Optional[int] = Option(None, help="Stop after this many steps.  [default: 20,000 with no target]"),
     until: Optional[float] = Option(
         None, metavar="DISTANCE", help="Stop at this |w - w*| / |w*|.  [default: 0.02 with no other stop]"
     ),
     until_loss: Optional[float] = Option(None, help="Stop at this mean loss on the pool."),
     until_accuracy: Optional[float] = Option(None, help="Stop at this accuracy on the pool, from 0 to 1."),
-    raw: bool = Option(False, "--raw", help="Take the features as they are: no scaling, no intercept."),
+    raw: bool = options.RAW,
     out: Optional[Path] = Option(
         None, metavar="DIR", help="Write student.onnx, the lesson and the record here."
     ),
@@ -37,6 +35,10 @@ def teach(
     form: Optional[str] = Option(None, help="lst-paper's Eq. 9: full or diagonal.  [default: by the width]"),
     seed: int = options.SEED,
     threads: Optional[int] = options.THREADS,
+    root: Path = options.ROOT,
+    board: Optional[str] = options.BOARD,
+    rails: Optional[str] = options.RAILS,
+    calibration: Optional[str] = options.CALIBRATION,
     as_json: bool = options.JSON,
 ) -> None:
     """Teach a linear student from a pool, one picked row a step."""

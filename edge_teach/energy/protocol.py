@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Callable
 
 from edge_teach.energy.meter import Meter
 from edge_teach.energy.window import Measurement, window
+from edge_teach.errors import EdgeTeachError
 
 SETTLE_S = 2.0
 WINDOW_S = 10.0
@@ -35,6 +37,10 @@ class Repeated:
 
 def plan_for(meter: Meter, settle_s: float | None = None, window_s: float | None = None) -> Plan:
     """The times asked for, or else ones that suit this meter."""
+    if settle_s is not None and not 0 <= settle_s < math.inf:
+        raise EdgeTeachError(f"--settle is {settle_s}. Give a number of seconds, 0 or more.")
+    if window_s is not None and not 0 < window_s < math.inf:
+        raise EdgeTeachError(f"--window is {window_s}. Give a number of seconds above 0.")
     suited = Plan(0.0, TIMING_WINDOW_S)
     if meter.total:
         suited = Plan(max(SETTLE_S, 5 * meter.lag_s), max(WINDOW_S, 2 * meter.shortest_window_s(meter.total)))

@@ -113,5 +113,5 @@ def too_short(meter: Meter, duration_s: float) -> str | None:
         return None
     return (
         f"{duration_s:.3g} s is too short for this sensor, which needs over {shortest_s:.3g} s. "
-        "Repeat the work inside one window, as edge-teach bench does."
+        "Measure for longer: edge-teach bench repeats a lesson for --window seconds."
     )

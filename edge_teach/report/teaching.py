@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from edge_teach.report.text import printable, quantity
+
 _STOPS = {
     "steps": "it took all its steps",
     "distance": "it reached the distance {distance:g}",
@@ -28,6 +30,12 @@ def _quality(result: dict[str, Any]) -> str:
     return "none" if result["r2"] is None else f"{result['r2']:.4f}"
 
 
+def _energy(run: dict[str, Any]) -> str:
+    if run["energy_j"] is None:
+        return f"not measured. {run['energy_reason']}"
+    return f"{quantity(run['energy_j'], 'J')} on {run['energy_covers']}"
+
+
 def teach_text(run: dict[str, Any]) -> str:
     schema, teacher, classes = run["schema"], run["teacher"], run["classes"]
     pool = f"{run['rows']:,} rows, {schema['width']:,} features"
@@ -43,6 +51,7 @@ def teach_text(run: dict[str, Any]) -> str:
         ["Method", f"{run['method']}, step size {run['lr']:g}, set up in {seconds(run['setup_s'])}"],
         ["Lesson", f"{run['steps']:,} steps on {run['distinct_rows']:,} different rows"],
         ["Stopped", f"{_STOPS[run['stop']].format(**run['goal'])}, at distance {run['distance']:.3g}"],
+        ["Energy", printable(_energy(run))],
     ]
     splits = [split for split in ("pool", "test") if run[split]]
     quality = "accuracy" if classes else "R²"

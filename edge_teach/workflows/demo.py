@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from edge_teach.energy.meter import open_meter
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.methods import METHODS
 from edge_teach.workflows.prepare import Progress, check_options, prepare
@@ -21,4 +22,5 @@ def demo(*, seed: int = 0, progress: Progress | None = None) -> list[Taught]:
     y = np.where(digit % 2, "odd", "even")
     held = np.random.default_rng(seed).permutation(len(y)) < 0.3 * len(y)
     prepared = prepare((x[~held], y[~held]), test=(x[held], y[held]), progress=progress)
-    return [teach_prepared(prepared, method, GOAL, seed=seed, progress=progress) for method in METHODS]
+    meter = open_meter()
+    return [teach_prepared(prepared, method, GOAL, meter, seed=seed, progress=progress) for method in METHODS]

@@ -16,6 +16,7 @@ from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import Scaling, features, fit_scaling, no_scaling, squared_norms
 from edge_teach.teaching.evaluation import Result, evaluate
+from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.losses import choose_loss, encode
 from edge_teach.teaching.methods import method_class
 from edge_teach.teaching.problem import Problem
@@ -50,6 +51,12 @@ class Prepared:
         """Weights as users see them: for raw features, and a vector unless the loss is softmax."""
         weights = self.scaling.to_raw(w)
         return weights if len(weights) > 1 else weights[0]
+
+    def check_goal(self, goal: Goal) -> None:
+        if goal.accuracy is not None and self.classes is None:
+            raise EdgeTeachError(
+                "Squared loss has no accuracy. Use --until-loss, or choose a --loss for classes."
+            )
 
     def on_pool(self, w: np.ndarray) -> Result:
         return evaluate(self.base.x, self.base.y, self.base.loss, w, self.scaling.label_scale)

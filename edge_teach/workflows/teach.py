@@ -7,10 +7,12 @@ import logging
 import time
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
+from edge_teach.energy.meter import Meter, open_meter
+from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.pools.pool import Schema
@@ -56,7 +58,9 @@ class Taught:
     load_s: float
     setup_s: float
     teach_s: float
-    energy_j: float | None
+    energy_j: float | None  # of the loop, with any checks of a target loss or accuracy
+    energy_covers: str | None  # None without a meter
+    energy_reason: str | None  # why it was not measured
     pool: Result
     test: Result | None
     teacher: Teacher
@@ -113,6 +117,10 @@ def teach(
     bits: int | None = None,
     tables: int | None = None,
     form: str | None = None,
+    root: PathLike = "/",
+    board: PathLike | None = None,
+    rails: str | Sequence[str] | None = None,
+    calibration: str | Sequence[float] | None = None,
     progress: Progress | None = None,
 ) -> Taught:
     """Teach a linear student. The keywords are the options of ``edge-teach teach``."""
@@ -125,12 +133,13 @@ def teach(
         )
     if out is not None:
         check_folder(out)
+    meter = open_meter(root, board, rails, calibration)
     prepared = prepare(
         pool, loss=loss, teacher=teacher, student=student, label=label, test=test, raw=raw,
         threads=threads, progress=progress,
     )  # fmt: skip
     with blas_threads(threads):
-        taught = teach_prepared(prepared, method, goal, lr, seed, progress, **options)
+        taught = teach_prepared(prepared, method, goal, meter, lr, seed, progress, **options)
     del prepared
     if out is not None:
         taught.save(out)
@@ -141,22 +150,25 @@ def teach_prepared(
     prepared: Prepared,
     method: str,
     goal: Goal,
+    meter: Meter,
     lr: float | None = None,
     seed: int = 0,
     progress: Progress | None = None,
     **options: Any,
 ) -> Taught:
-    if goal.accuracy is not None and prepared.classes is None:
-        raise EdgeTeachError(
-            "Squared loss has no accuracy. Use --until-loss, or choose a --loss for classes."
-        )
+    prepared.check_goal(goal)
     announce = progress or (lambda *_: None)
     announce("Setting up (a first run compiles)", 0, None)
     began = time.perf_counter()
     problem = prepared.problem(method, lr)
     loop = Loop(problem, method, seed, **options)
     setup_s, first = prepared.scale_s + time.perf_counter() - began, loop.distance
-    stop, teach_s = run_to(loop, goal, prepared.on_pool, lambda: announce("Teaching", loop.steps, goal.steps))
+    with window(meter) as spent:
+        stop, teach_s = run_to(
+            loop, goal, prepared.on_pool, lambda: announce("Teaching", loop.steps, goal.steps)
+        )
+    for warning in spent.warnings:
+        log.warning("%s", warning)
     _check_step_size(loop, stop, first, prepared.problem(method).lr)
 
     w, best, lesson = loop.weights, problem.teacher, loop.lesson
@@ -179,7 +191,9 @@ def teach_prepared(
         load_s=prepared.load_s,
         setup_s=setup_s,
         teach_s=teach_s,
-        energy_j=None,
+        energy_j=spent.energy_j,
+        energy_covers=spent.covers,
+        energy_reason=spent.reason,
         pool=prepared.on_pool(w),
         test=prepared.on_test(w),
         teacher=Teacher(

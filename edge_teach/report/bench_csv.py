@@ -1,0 +1,47 @@
+"""A benchmark's record as CSV: a row for each method."""
+
+from __future__ import annotations
+
+import csv
+import io
+from typing import Any
+
+from edge_teach.report.text import cell
+
+_ESTIMATES = {
+    "idle_w",
+    "teach_s",
+    "energy_j",
+    "step_s",
+    "step_j",
+    "step_above_idle_j",
+    "gross_j",
+    "above_idle_j",
+}
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested names joined by dots. A missing estimate keeps its two columns, so that files line up."""
+    flat = {}
+    for key, value in record.items():
+        if key in _ESTIMATES and value is None:
+            value = {"mean": None, "ci95": None}
+        if isinstance(value, dict):
+            flat.update(_flat(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = "; ".join(value) or "none" if isinstance(value, list) else value
+    return flat
+
+
+def bench_csv(record: dict[str, Any]) -> str:
+    shared = {key: value for key, value in record.items() if key not in ("methods", "conditions")}
+    for name in ("temperatures_c", "clocks_mhz"):
+        values = [value for look in record["conditions"] for value in look[name].values()]
+        shared[name] = {"highest": max(values, default=None)}
+    rows = [{**_flat(method), **_flat(shared)} for method in record["methods"]]
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    return out.getvalue()
