@@ -7,7 +7,7 @@ from typing import Callable
 
 import numpy as np
 
-EMPTY_CALLS = 1000
+PASSES = 3
 MOST_STEPS = 50_000  # timed one by one; those of a longer run are spread evenly over it
 
 
@@ -20,28 +20,34 @@ class Latency:
     resolution_s: float
 
 
-def step_latency(advance: Callable[[int], object], steps: int, now: Callable[[], float]) -> Latency:
-    """Time a run's steps from its start, less the cost of a call that takes no step."""
+def step_latency(
+    reset: Callable[[], None], advance: Callable[[int], object], steps: int, now: Callable[[], float]
+) -> Latency:
+    """Time a run's steps, less the cost of a call that takes no step.
+
+    The run is the same each time, so each step gets the median of a few passes: an interrupt is not its cost.
+    """
+    stride = -(-steps // MOST_STEPS)
 
     def timed(count: int) -> float:
         start_s = now()
         advance(count)
         return now() - start_s
 
-    empty = [timed(0) for _ in range(EMPTY_CALLS)]
-    stride = -(-steps // MOST_STEPS)
-    single = []
-    for _ in range(steps // stride):
-        single.append(timed(1))
-        advance(stride - 1)
-        empty.append(timed(0))
+    times = np.empty((PASSES, steps // stride, 2))
+    for one_pass in times:
+        reset()
+        for pair in one_pass:
+            pair[:] = timed(0), timed(1)
+            advance(stride - 1)
+    empty, single = np.median(times, axis=0).T
 
     def percentile(q: float) -> tuple[float | None, float]:
         """The calls' own jitter adds to a percentile. A step that it could account for is not resolved."""
         call_s = np.median(empty)
-        jitter_s = float(np.percentile(empty, max(q, 90)) - call_s)
+        resolution_s = 2 * float(np.percentile(empty, max(q, 90)) - call_s)
         value_s = float(np.percentile(single, q) - call_s)
-        return value_s if value_s > 2 * jitter_s else None, 2 * jitter_s
+        return value_s if value_s > resolution_s else None, resolution_s
 
     (p50_s, resolution_s), (p99_s, _) = percentile(50), percentile(99)
     return Latency(p50_s, p99_s, resolution_s)

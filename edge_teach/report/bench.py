@@ -17,6 +17,10 @@ def _estimate(estimate: Any, unit: str) -> str:
     return shown(estimate.mean, unit) + spread
 
 
+def _latency(seconds: float | None) -> str:
+    return "too short to time" if seconds is None else shown(seconds, "s")
+
+
 def _or_dash(value: Any, form: str) -> str:
     return "-" if value is None else form.format(value)
 
@@ -47,9 +51,10 @@ def bench_text(bench: Any) -> str:
         row("Set-up time", lambda m: shown(m.setup_s, "s")),
         *energy(row("Set-up energy", lambda m: shown(m.setup_j, "J"))),
         row("  time repaid at step", lambda m: _or_dash(m.repaid_at_step, "{:,}")),
+        row("Steps in a measured run", lambda m: f"{m.measured_steps:,}"),
         row("Step latency, mean", lambda m: _estimate(m.step_s, "s")),
-        row("  p50", lambda m: shown(m.latency.p50_s, "s")),
-        row("  p99", lambda m: shown(m.latency.p99_s, "s")),
+        row("  p50", lambda m: _latency(m.latency.p50_s)),
+        row("  p99", lambda m: _latency(m.latency.p99_s)),
         *energy(
             row("Energy a step", lambda m: _estimate(m.step_j, "J")),
             row("  above idle", lambda m: _estimate(m.step_above_idle_j, "J")),

@@ -20,6 +20,16 @@ NUMPY_IMT = "numpy-imt"
 UNREACHED_STEPS = 1000  # a method that misses the goal is measured over at most this many first steps
 
 
+class BareLoop(Loop):
+    def enter(self, steps: int) -> None:
+        """Call the kernel and nothing else, even for no step: that call's cost can then be subtracted.
+
+        The lesson must have room, as it has once the run has been made.
+        """
+        self._progress["rounds"] = 2**30  # no pause
+        self.method.run(self._task, self._student, self.steps + steps)
+
+
 class Entrant:
     """A method, compiled and warmed up by a first run that finds its steps to the goal."""
 
@@ -52,15 +62,19 @@ class Entrant:
     def set_up(self) -> Any:
         if self.method == NUMPY_IMT:
             return NumpyImt(self.problem)
-        return Loop(self.problem, self.method, self._seed, **self._options)
+        return BareLoop(self.problem, self.method, self._seed, **self._options)
 
     def run(self) -> None:
         self.loop.reset()
         self.loop.advance(self.steps)
 
     def latency(self, now: Callable[[], float]) -> Latency:
-        self.loop.reset()
-        return step_latency(self.loop.advance, self.steps, now)
+        def reset() -> None:
+            self.loop.reset()
+            self.loop.advance(0)  # leaves it with no goal to stop at
+
+        advance = self.loop.advance if self.method == NUMPY_IMT else self.loop.enter
+        return step_latency(reset, advance, self.steps, now)
 
     def peak_memory_bytes(self) -> int | None:
         """What set-up and a run allocate, beyond the pool. None if the caller is tracing allocations too."""

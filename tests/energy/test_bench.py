@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,12 @@ import edge_teach
 from edge_teach.errors import EdgeTeachError
 from edge_teach.report.bench import bench_text
 from edge_teach.report.bench_csv import bench_csv
+from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.loop import Loop
 from edge_teach.workflows import bench as workflow
 from edge_teach.workflows import teach as teach_workflow
+from edge_teach.workflows.prepare import prepare
+from edge_teach.workflows.race import BareLoop, Entrant
 
 QUICK = {"repeats": 2, "window": 0.001}
 COSTS = {"lst": (1e-3, 5.0, 2.0), "imt": (1e-2, 7.0, 0.2)}  # seconds a step, watts, seconds of set-up
@@ -31,20 +35,24 @@ def pool():
 def tx2(tmp_path, monkeypatch):
     """The real loops run, and the simulated board is charged a known time and power for their work."""
     board = SimulatedTX2(replicas.build("tx2", tmp_path))
-    set_up, advance = Loop.__init__, Loop.advance
+    set_up = Loop.__init__
 
     def charged_set_up(loop, problem, method, *args, **options):
         set_up(loop, problem, method, *args, **options)
         loop.cost = COSTS[method]
         board.draw([(loop.cost[2], 4.0)])
 
-    def charged_advance(loop, *args):
-        before, stop = loop.steps, advance(loop, *args)
-        board.draw([((loop.steps - before) * loop.cost[0], loop.cost[1])])
-        return stop
+    def charged(advance):
+        def call(loop, *args):
+            before, stop = loop.steps, advance(loop, *args)
+            board.draw([((loop.steps - before) * loop.cost[0], loop.cost[1])])
+            return stop
+
+        return call
 
     monkeypatch.setattr(Loop, "__init__", charged_set_up)
-    monkeypatch.setattr(Loop, "advance", charged_advance)
+    monkeypatch.setattr(Loop, "advance", charged(Loop.advance))
+    monkeypatch.setattr(BareLoop, "enter", charged(BareLoop.enter))
     for module in (workflow, teach_workflow):
         monkeypatch.setattr(module, "open_meter", lambda *_: board.meter)
     return board
@@ -68,6 +76,16 @@ def test_every_figure_matches_the_simulated_truth(pool, tx2):
     assert lst.repaid_at_step == pytest.approx((2 - 0.2) / 9e-3, abs=1)
     assert (result.board.mode.name, result.throttling) == ("MAXP_CORE_ARM", [])
     assert "VDD_SYS_CPU" in bench_text(result)
+
+
+@pytest.mark.parametrize("method", ["lst", "imt", "lst-paper", "sgd", "numpy-imt"])
+def test_every_pass_repeats_the_same_lesson(method, pool):
+    entrant = Entrant(prepare(pool), method, Goal(steps=150), lr=0.01, seed=3, options={})
+    lesson = entrant.loop.lesson.tolist()
+    assert len(lesson) == 150
+    for again in (entrant.run, lambda: entrant.latency(time.perf_counter)):
+        again()
+        assert entrant.loop.lesson.tolist() == lesson
 
 
 def test_a_window_too_short_for_the_sensor_gives_time_only(pool, tx2):

@@ -1,5 +1,6 @@
 """The window and the protocol, against a simulated sensor that is driven by a known power trace."""
 
+import itertools
 import threading
 from dataclasses import replace
 
@@ -112,14 +113,18 @@ def test_the_sampler_runs_beside_the_work_and_ends_with_it_even_on_an_error(tmp_
 
 def test_latency_percentiles_leave_out_the_cost_of_the_call():
     clock, costs = VirtualClock(), np.random.default_rng(0).lognormal(-12, 1, 2000)
-    remaining = iter(costs)
-    latency = step_latency(lambda n: clock.sleep(3e-6 + (next(remaining) if n else 0)), 2000, clock.now)
+    remaining = itertools.cycle(costs)
+    latency = step_latency(
+        lambda: None, lambda n: clock.sleep(3e-6 + (next(remaining) if n else 0)), 2000, clock.now
+    )
     assert [latency.p50_s, latency.p99_s] == pytest.approx(np.percentile(costs, [50, 99]))
 
 
 def test_a_step_that_drowns_in_the_calls_jitter_has_no_percentiles():
     clock, random = VirtualClock(), np.random.default_rng(0)
-    latency = step_latency(lambda n: clock.sleep(random.uniform(3e-6, 4e-6) + n * 1e-8), 2000, clock.now)
+    latency = step_latency(
+        lambda: None, lambda n: clock.sleep(random.uniform(3e-6, 4e-6) + n * 1e-8), 2000, clock.now
+    )
     assert (latency.p50_s, latency.p99_s) == (None, None)
 
 
