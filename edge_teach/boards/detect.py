@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edge_teach.boards import sysfs
@@ -50,12 +50,16 @@ def _device_tree(root: Path, name: str) -> str:
 
 def find_profile(root: Path, board: PathLike | None = None) -> Profile | None:
     """The profile that the user named, or else the one that the device tree matches."""
-    if board is not None:
-        return load_profile(board)
     compatible = _device_tree(root, "compatible")
-    if not compatible:
-        return None
-    return next((profile for profile in built_in_profiles() if profile.matches(compatible)), None)
+    matches = (
+        profile for profile in (built_in_profiles() if compatible else []) if profile.matches(compatible)
+    )
+    detected = next(matches, None)
+    if board is None:
+        return detected
+    named = load_profile(board)
+    # The wiring holds whatever a profile leaves out, so that no sub-rail is added to its parent.
+    return replace(named, feeds={**detected.feeds, **named.feeds}) if detected else named
 
 
 def _l4t(root: Path) -> str | None:

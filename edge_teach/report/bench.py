@@ -69,6 +69,7 @@ def bench_text(bench: Any) -> str:
     header = [
         ("Pool", f"{bench.source}: {bench.rows:,} rows x {bench.features:,} features, {bench.loss} loss"),
         ("Goal", f"{' or '.join(targets)}, in at most {bench.goal.steps:,} steps"),
+        *([] if bench.root in ("/", "\\") else [("Read from", bench.root)]),
         *machine_rows(bench.board, *bench.conditions),
         *([] if bench.throttling is None else [("Throttling", "; ".join(bench.throttling) or "none")]),
         ("Repeats", f"{bench.repeats} of {shown(bench.window_s, 's')} or more; ± is the 95% interval"),

@@ -46,6 +46,7 @@ class Benchmark:
     repeats: int
     settle_s: float
     window_s: float
+    root: str  # where the board and its sensors were read
     board: Board
     conditions: list[Conditions]  # before the first window, and after each method's
     throttling: list[str] | None
@@ -147,6 +148,7 @@ def bench(
         repeats=int(repeats),
         settle_s=plan.settle_s,
         window_s=plan.window_s,
+        root=str(meter.root),
         board=described,
         conditions=conditions,
         throttling=throttling(conditions),

@@ -66,6 +66,13 @@ def test_a_sub_rail_is_never_added_to_its_parent(board, rails, tmp_path):
         open_meter(replicas.build(board, tmp_path), rails=rails)
 
 
+def test_a_users_profile_cannot_count_a_known_sub_rail_twice(tmp_path):
+    profile = 'name = "Mine"\n[power]\ntotal = ["VDD_IN", "VDD_SYS_CPU"]\nlag_s = 0.4'
+    root = replicas.write(replicas.build("tx2", tmp_path), {"mine.toml": profile})
+    with pytest.raises(EdgeTeachError, match="VDD_IN already includes VDD_SYS_CPU"):
+        open_meter(root, board=root / "mine.toml")
+
+
 def test_a_rail_is_matched_by_its_whole_name(tmp_path):
     """github.com/rbonghi/jetson_stats/issues/344"""
     root = replicas.build("agx-orin", tmp_path)
