@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from edge_teach.report.text import printable, quantity
+from edge_teach.report.text import quantity, table
 
 _STOPS = {
     "steps": "it took all its steps",
@@ -16,12 +16,7 @@ _STOPS = {
 
 
 def seconds(value: float) -> str:
-    return f"{value:.2f} s" if value >= 1 else f"{value * 1e3:.3g} ms"
-
-
-def columns(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return quantity(value, "s")
 
 
 def _quality(result: dict[str, Any]) -> str:
@@ -51,7 +46,7 @@ def teach_text(run: dict[str, Any]) -> str:
         ["Method", f"{run['method']}, step size {run['lr']:g}, set up in {seconds(run['setup_s'])}"],
         ["Lesson", f"{run['steps']:,} steps on {run['distinct_rows']:,} different rows"],
         ["Stopped", f"{_STOPS[run['stop']].format(**run['goal'])}, at distance {run['distance']:.3g}"],
-        ["Energy", printable(_energy(run))],
+        ["Energy", _energy(run)],
     ]
     splits = [split for split in ("pool", "test") if run[split]]
     quality = "accuracy" if classes else "R²"
@@ -59,17 +54,17 @@ def teach_text(run: dict[str, Any]) -> str:
     for name, took, who in ("student", run["teach_s"], run), ("teacher", teacher["fit_s"], teacher):
         cells = [cell for split in splits for cell in (f"{who[split]['loss']:.4g}", _quality(who[split]))]
         results.append([name, "" if took is None else seconds(took), *cells])
-    return f"{columns(facts)}\n\n{columns(results)}"
+    return f"{table(facts)}\n\n{table(results)}"
 
 
 def side_by_side(runs: list[dict[str, Any]]) -> str:
     """Runs on one pool, toward one fitted teacher and one distance."""
-    table = [["method", "steps", "rows used", "distance", "reached", "loop time", "test accuracy"]]
+    rows = [["method", "steps", "rows used", "distance", "reached", "loop time", "test accuracy"]]
     for run in runs:
         counts = f"{run['steps']:,}", f"{run['distinct_rows']:,}", f"{run['distance']:.3f}"
         reached = "yes" if run["stop"] == "distance" else "no"
-        table.append([run["method"], *counts, reached, seconds(run["teach_s"]), _quality(run["test"])])
+        rows.append([run["method"], *counts, reached, seconds(run["teach_s"]), _quality(run["test"])])
     teacher = runs[0]["teacher"]
-    table.append(["teacher", "", f"{runs[0]['rows']:,}", "", "", "", _quality(teacher["test"])])
+    rows.append(["teacher", "", f"{runs[0]['rows']:,}", "", "", "", _quality(teacher["test"])])
     aim = f"The teacher was fitted on the pool in {seconds(teacher['fit_s'])}. Each student starts from zero"
-    return f"{aim} and aims for distance {runs[0]['goal']['distance']:g}.\n\n{columns(table)}"
+    return f"{aim} and aims for distance {runs[0]['goal']['distance']:g}.\n\n{table(rows)}"

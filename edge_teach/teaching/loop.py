@@ -93,6 +93,14 @@ class Loop:
             )
         return _STOPS[progress["stop"]]
 
+    def enter(self, steps: int) -> None:
+        """Call the kernel and nothing else, even for no step, so that a timer can subtract the call's cost.
+
+        Only for steps that ``advance`` has taken before a reset: it makes no room in the lesson.
+        """
+        self._progress["rounds"] = 2**30
+        self.method.run(self._task, self._student, self.steps + steps)
+
     @property
     def steps(self) -> int:
         return int(self._progress["step"])

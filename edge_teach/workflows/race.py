@@ -20,16 +20,6 @@ NUMPY_IMT = "numpy-imt"
 UNREACHED_STEPS = 1000  # a method that misses the goal is measured over at most this many first steps
 
 
-class BareLoop(Loop):
-    def enter(self, steps: int) -> None:
-        """Call the kernel and nothing else, even for no step: that call's cost can then be subtracted.
-
-        The lesson must have room, as it has once the run has been made.
-        """
-        self._progress["rounds"] = 2**30  # no pause
-        self.method.run(self._task, self._student, self.steps + steps)
-
-
 class Entrant:
     """A method, compiled and warmed up by a first run that finds its steps to the goal."""
 
@@ -62,7 +52,7 @@ class Entrant:
     def set_up(self) -> Any:
         if self.method == NUMPY_IMT:
             return NumpyImt(self.problem)
-        return BareLoop(self.problem, self.method, self._seed, **self._options)
+        return Loop(self.problem, self.method, self._seed, **self._options)
 
     def run(self) -> None:
         self.loop.reset()

@@ -18,7 +18,7 @@ from edge_teach.teaching.loop import Loop
 from edge_teach.workflows import bench as workflow
 from edge_teach.workflows import teach as teach_workflow
 from edge_teach.workflows.prepare import prepare
-from edge_teach.workflows.race import BareLoop, Entrant
+from edge_teach.workflows.race import Entrant
 
 QUICK = {"repeats": 2, "window": 0.001}
 COSTS = {"lst": (1e-3, 5.0, 2.0), "imt": (1e-2, 7.0, 0.2)}  # seconds a step, watts, seconds of set-up
@@ -52,7 +52,7 @@ def tx2(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Loop, "__init__", charged_set_up)
     monkeypatch.setattr(Loop, "advance", charged(Loop.advance))
-    monkeypatch.setattr(BareLoop, "enter", charged(BareLoop.enter))
+    monkeypatch.setattr(Loop, "enter", charged(Loop.enter))
     for module in (workflow, teach_workflow):
         monkeypatch.setattr(module, "open_meter", lambda *_: board.meter)
     return board
