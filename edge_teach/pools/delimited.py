@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _SEPARATORS = "\t;|, "
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -59,10 +60,21 @@ def read_delimited(path: Path, lines: list[str]) -> pd.DataFrame:
         trailing = frame[width - 1].isna().all()
         frame.columns = rows[first] + unnamed if trailing else unnamed + rows[first]
     frame = frame.dropna(how="all")
+    if len(frame) > 2:
+        _refuse_summary_row(path, frame)
     if not has_header:
         frame = frame.dropna(axis=1, how="all")
         frame.columns = [str(i + 1) for i in range(frame.shape[1])]
     return frame
+
+
+def _refuse_summary_row(path: Path, frame: pd.DataFrame) -> None:
+    for _, column in frame.items():
+        last = column.iloc[-1]
+        if isinstance(last, str) and _SUMMARY.fullmatch(last) and (column == last).sum() == 1:
+            raise EdgeTeachError(
+                f"{path}, line {frame.index[-1]}: {last!r} looks like a summary of the rows above. Remove it."
+            )
 
 
 def _split(path: Path, lines: list[str]) -> tuple[str, list[list[str]]]:

@@ -68,6 +68,7 @@ def test_a_second_table_is_matched_by_column_name(read):
     [
         ("", "is empty"),
         ("a,b\n", "no rows"),
+        (CLEAN + "10.25,20.5,Total\n", "line 6: 'Total'"),
         (CLEAN.replace("-3.25", ""), "line 3, column 'width' is empty"),
         (CLEAN.replace("-3.25", "3 cm"), "line 3, column 'width': '3 cm'"),
         (CLEAN.replace("-3.25", "inf"), "line 3, column 'width': 'inf'"),
