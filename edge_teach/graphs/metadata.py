@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import onnx
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.preprocessing import Preprocessing
 
 KEY = "edge_teach"
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A parameter that a scorer counts."""
+
+    name: str
+    shape: list[int]
+    method: str  # how the norm of its gradient is found
+
+
+@dataclass(frozen=True)
+class ScorerInfo:
+    loss: str
+    counted: list[Counted]
+    row_bytes: int  # the most memory that scoring one row takes
 
 
 @dataclass(frozen=True)
@@ -21,6 +38,12 @@ class ModelInfo:
     label: str | None = None
     first_index: int | None = None
     loss: str | None = None  # a linear student's loss; "squared" means that the output is a value
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    parameters: list[str] | None = None  # the initialisers that training changes; None: not stated
+    padding_tokens: dict[str, int] | None = None  # for an embedding, the row that training leaves alone
+    source_precision: str | None = None  # "float16" or "quantised", if this stands for such a model
+    input_quantisation: list[float] | None = None  # the scale and zero point of that model's int8 input
+    scorer: ScorerInfo | None = None  # only in a compiled scorer
 
 
 def write_info(model: onnx.ModelProto, info: ModelInfo) -> None:
@@ -35,4 +58,8 @@ def read_info(model: onnx.ModelProto) -> ModelInfo:
     fields = json.loads(stored.get(KEY, "{}"))
     if fields.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise EdgeTeachError("This model was written by a newer edge-teach. Upgrade edge-teach to read it.")
+    fields["preprocessing"] = Preprocessing(**fields.get("preprocessing", {}))
+    scorer = fields.get("scorer")
+    if scorer:
+        fields["scorer"] = ScorerInfo(**{**scorer, "counted": [Counted(**c) for c in scorer["counted"]]})
     return ModelInfo(**fields)

@@ -1,0 +1,70 @@
+"""Reverse-mode differentiation of a Graph, ending in the squared norm of the parameters' gradient."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Sequence
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.graph import Graph, Node
+from edge_teach.graphs.rules import NORMS, RULES
+from edge_teach.graphs.rules.registry import squared_norm
+
+# Inputs that no rule reaches, so they must not depend on a parameter.
+SETTINGS = {"BatchNormalization": (3, 4), "Clip": (1, 2), "Pad": (1,)}
+SMALL = 4096  # gradients up to this size are squared together, which saves two nodes for each
+
+
+def squared_gradient_norm(
+    graph: Graph, output: str, seed: str, parameters: Sequence[str]
+) -> tuple[str, dict[str, str]]:
+    """Given the gradient ``seed`` at ``output``, return a (1, 1) tensor and the method for each parameter."""
+    nodes = graph.needed_for([output])
+    varying = _varying(graph, nodes, parameters)
+    uses = Counter(name for node in nodes for name in node.inputs)
+    arrived: dict[str, list[str]] = defaultdict(list, {output: [seed]})
+    terms, methods = [], {}
+    for node in reversed(nodes):
+        if not any(name in arrived and name in varying for name in node.outputs):
+            continue
+        inputs = [(i, name) for i, name in enumerate(node.inputs) if name in varying]
+        if node.op not in RULES or any(i in SETTINGS.get(node.op, ()) for i, _ in inputs):
+            raise EdgeTeachError(
+                f"The model cannot be scored: there is no backward rule for its {node.op} operator. "
+                "Replace that layer, or score only the layers after it with --layers."
+            )
+        grad = graph.add(arrived.pop(node.output))
+        for i, name in inputs:
+            parameter = _sole_use(graph, name, uses)
+            found = NORMS[node.op](graph, node, grad, i) if parameter and node.op in NORMS else []
+            if parameter and found:
+                cheapest = min(found, key=lambda norm: norm.cost)
+                terms.append(cheapest.build())
+                methods[parameter] = cheapest.method
+            else:
+                arrived[name].append(RULES[node.op](graph, node, grad, i))
+
+    gradients = {name: graph.add(arrived[name]) for name in parameters if name in arrived}
+    methods.update({name: "direct" if len(arrived[name]) == 1 else "tied" for name in gradients})
+    small = [graph.reshape(grad, (1, -1)) for grad in gradients.values() if graph.size(grad) <= SMALL]
+    large = [grad for grad in gradients.values() if graph.size(grad) > SMALL]
+    terms += [squared_norm(graph, grad) for grad in large + ([graph.op("Concat", *small, axis=1)] if small else [])]
+    if not terms:
+        raise EdgeTeachError("The model's output depends on none of the parameters, so every score would be 0.")
+    return graph.add(terms), methods
+
+
+def _varying(graph: Graph, nodes: list[Node], parameters: Sequence[str]) -> set[str]:
+    """The tensors that change smoothly with the parameters."""
+    varying = set(parameters)
+    for node in nodes:
+        if varying.intersection(node.inputs):
+            varying.update(filter(graph.is_float, node.outputs))
+    return varying
+
+
+def _sole_use(graph: Graph, name: str, uses: Counter[str]) -> str | None:
+    """The parameter that this tensor rearranges, if nothing else uses it. Only then do norms add up."""
+    while uses[name] == 1 and graph.made_by(name, "Reshape", "Transpose"):
+        name = graph.producers[name].inputs[0]
+    return name if uses[name] == 1 and name in graph.constants else None

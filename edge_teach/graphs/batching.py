@@ -1,0 +1,215 @@
+"""A Graph for one row becomes an ONNX graph for any number of rows, which lie along the first axis.
+
+Where a row's tensors start with an axis of 1 that the operator leaves alone, the batch takes that axis's
+place. Elsewhere it goes in front, and the operator's axes move up by one.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.graph import Graph, Node, Shape, type_proto
+
+BROADCASTING = frozenset(
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Clip Cos Cosh Div Elu Equal Erf Exp Expand Floor "
+    "Greater GreaterOrEqual HardSigmoid IsInf LeakyRelu Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or "
+    "Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh "
+    "ThresholdedRelu Where Xor".split()
+)
+ALONG_AXES = frozenset(
+    "ArgMax ArgMin Concat Gather GatherElements Hardmax LogSoftmax Pad ReduceMax ReduceMean ReduceMin "
+    "ReduceProd ReduceSum ReduceSumSquare ScatterElements Slice Softmax Tile TopK Transpose".split()
+)
+BATCH_FIRST = frozenset(
+    "AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool LpPool LRN "
+    "MaxPool Resize SpaceToDepth".split()
+)
+RECURRENT = frozenset(["GRU", "LSTM", "RNN"])
+OPERATORS = BROADCASTING | ALONG_AXES | BATCH_FIRST | RECURRENT | {"Reshape"}
+
+
+def batched(graph: Graph, inputs: dict[str, str], outputs: dict[str, str]) -> onnx.GraphProto:
+    """``inputs`` and ``outputs`` give the public name of each tensor. All must start with an axis of 1."""
+    return _Batcher(graph, inputs, outputs).build()
+
+
+class _Batcher:
+    def __init__(self, graph: Graph, inputs: dict[str, str], outputs: dict[str, str]) -> None:
+        self.graph, self.inputs, self.outputs = graph, inputs, outputs
+        self.proto = onnx.GraphProto(name="edge-teach")
+        # Where each tensor is held: an ONNX name, and its shape after the batch axis.
+        self.held = {tensor: (name, graph.shapes[tensor][1:]) for name, tensor in inputs.items()}
+        self.known: dict[Any, str] = {}
+        taken = {*graph.shapes, *inputs, *outputs}
+        self.names = (name for name in map("t{}".format, itertools.count()) if name not in taken)
+
+    def build(self) -> onnx.GraphProto:
+        for node in self.graph.needed_for(self.outputs.values()):
+            if self.graph.is_static(node.output):
+                names = self._emit(node, [self._static(name) for name in node.inputs])
+                self.known.update(zip(node.outputs, names))
+            elif node.op == "Reshape":
+                self.held[node.output] = self.held[node.inputs[0]]
+            elif node.op in BROADCASTING:
+                self._broadcasting(node)
+            elif node.op == "Gather" and not self.graph.is_static(node.inputs[1]):
+                self._lookup(node)
+            elif node.op in ALONG_AXES:
+                self._along_axes(node)
+            elif node.op in RECURRENT:
+                self._recurrent(node)
+            else:
+                self._batch_first(node)
+        for name, tensor in self.outputs.items():
+            result = self._rows(tensor, self.graph.shapes[tensor][1:])
+            self.proto.node.append(helper.make_node("Identity", [result], [name]))
+        for declared, tensors in ((self.proto.input, self.inputs), (self.proto.output, self.outputs)):
+            for name, tensor in tensors.items():
+                type_ = type_proto(self.graph.dtypes[tensor], ["batch", *self.graph.shapes[tensor][1:]])
+                declared.append(helper.make_value_info(name, type_))
+        return self.proto
+
+    def _broadcasting(self, node: Node) -> None:
+        graph, shape = self.graph, self.graph.shapes[node.output]
+        is_matrix = node.op == "MatMul" and len(shape) == 2 and not graph.is_static(node.inputs[1])
+        skip = int(shape[:1] == (1,) and not is_matrix)
+        operands = [
+            self._static(name)
+            if graph.is_static(name)
+            else self._rows(name, ((1,) * (len(shape) - len(graph.shapes[name])) + graph.shapes[name])[skip:])
+            for name in node.inputs
+        ]
+        self._hold(node, self._emit(node, operands), skip)
+
+    def _along_axes(self, node: Node) -> None:
+        graph, attrs = self.graph, dict(node.attrs)
+        tensors = node.inputs[:1] if node.op in ("Gather", "Pad") else node.inputs
+        touched = [*attrs.get("axes", ()), attrs.get("axis"), 0 if attrs.get("perm", [0])[0] else None]
+        skip = int(0 not in touched and all(graph.shapes[n][:1] == (1,) for n in (*tensors, *node.outputs)))
+        if not skip:
+            _move_axes_up(attrs)
+        operands = [self._rows(name, graph.shapes[name][skip:]) for name in tensors]
+        operands += [self._static(name, node) for name in node.inputs[len(tensors) :]]
+        self._hold(node, self._emit(Node(node.op, node.inputs, node.outputs, attrs), operands), skip)
+
+    def _lookup(self, node: Node) -> None:
+        table, indices = node.inputs
+        if node.attrs["axis"] != 0:
+            raise _unbatchable(node)
+        operands = [self._static(table, node), self._rows(indices, self.graph.shapes[indices])]
+        self._hold(node, self._emit(node, operands), 0)
+
+    def _batch_first(self, node: Node) -> None:
+        x, *others = node.inputs
+        first, *shape = self.graph.shapes[x]
+        operands = [self._rows(x, shape), *(self._static(name, node) for name in others)] if first == 1 else []
+        if first != 1:  # a row holds several pictures
+            merged = self._op("Reshape", self.held[x][0], self._integers([-1, *shape]))
+            operands = [merged, *(self._static(name, node) for name in others)]
+        if node.op == "Resize" and len(others) == 3:
+            count = self._op("Gather", self._op("Shape", operands[0]), self._integers([0]))
+            operands[3] = self._op("Concat", count, self._integers(self.graph.shapes[node.output][1:]), axis=0)
+        results = self._emit(node, operands)
+        if first != 1:
+            split = self._integers([-1, *self.graph.shapes[node.output]])
+            results = [self._op("Reshape", name, split) for name in results]
+        if len(results) == 2:  # MaxPool's indices count through the whole batch
+            size = self._integers(self.graph.size(x))
+            starts = self._op("Range", self._integers(0), self._op("Size", operands[0]), size)
+            column = self._integers([-1] + [1] * (len(shape) + (first != 1)))
+            results[1] = self._op("Sub", results[1], self._op("Reshape", starts, column))
+        self._hold(node, results, int(first == 1))
+
+    def _recurrent(self, node: Node) -> None:
+        """The batch is the second axis from the end in the input, the states and the outputs."""
+        operands = []
+        for position, name in enumerate(node.inputs):
+            if name and position in (0, 5, 6):
+                steps, count, width = self.graph.shapes[name]
+                if count != 1:
+                    raise _unbatchable(node)
+                operands.append(self._op("Transpose", self._rows(name, (steps, width)), perm=[1, 0, 2]))
+            elif name and position == 4:  # the sequence's length
+                operands.append(self._rows(name, ()))
+            else:
+                operands.append(self._static(name, node))
+        for output, result in zip(node.outputs, self._emit(node, operands)):
+            *outer, _, width = self.graph.shapes[output]
+            perm = [len(outer), *range(len(outer)), len(outer) + 1]
+            self.held[output] = self._op("Transpose", result, perm=perm), (*outer, width)
+
+    def _rows(self, tensor: str, shape: Sequence[int]) -> str:
+        """The tensor with shape (batch, *shape). A static one is repeated for each row."""
+        if self.graph.is_static(tensor):
+            batch = self._op("Gather", self._op("Shape", next(iter(self.inputs))), self._integers([0]))
+            target = self._op("Concat", batch, self._integers(shape), axis=0)
+            value = self.graph.constants.get(tensor)
+            if value is not None and value.ndim and not any(value.strides):  # one number, which is stored once
+                return self._op("Expand", self._static(self.graph.constant(value.flat[0])), target)
+            return self._op("Expand", self._static(tensor), target)
+        name, held = self.held[tensor]
+        return name if held == tuple(shape) else self._op("Reshape", name, self._integers([0, *shape]))
+
+    def _static(self, tensor: str, user: Node | None = None) -> str:
+        if user and not self.graph.is_static(tensor):
+            raise _unbatchable(user)
+        if tensor and tensor not in self.known:
+            name = next(self.names) if tensor in self.inputs or tensor in self.outputs else tensor
+            self.known[tensor] = self._store(name, self.graph.constants[tensor])
+        return tensor and self.known[tensor]
+
+    def _hold(self, node: Node, names: list[str], skip: int) -> None:
+        for output, name in zip(node.outputs, names):
+            self.held[output] = name, self.graph.shapes[output][skip:]
+
+    def _emit(self, node: Node, operands: list[str]) -> list[str]:
+        names = [next(self.names) for _ in node.outputs]
+        proto, extra = Node(node.op, tuple(operands), tuple(names), node.attrs).to_proto()
+        proto.input[1 : 1 + len(extra)] = [self._integers(value) for value in extra.values()]
+        self.proto.node.append(proto)
+        return names
+
+    def _op(self, op: str, *operands: str, **attrs: Any) -> str:
+        key = (op, operands, repr(attrs))
+        if key not in self.known:
+            name = self.known[key] = next(self.names)
+            self.proto.node.append(helper.make_node(op, operands, [name], name, **attrs))
+        return self.known[key]
+
+    def _integers(self, values: Shape | Sequence[int] | np.ndarray | int) -> str:
+        array = np.array(values, np.int64)
+        key = (array.shape, array.tobytes())
+        if key not in self.known:
+            self.known[key] = self._store(next(self.names), array)
+        return self.known[key]
+
+    def _store(self, name: str, value: np.ndarray) -> str:
+        self.proto.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
+
+def _move_axes_up(attrs: dict[str, Any]) -> None:
+    if "axis" in attrs:
+        attrs["axis"] += 1
+    if "axes" in attrs:
+        attrs["axes"] = [axis + 1 for axis in attrs["axes"]]
+    if "perm" in attrs:
+        attrs["perm"] = [0, *(axis + 1 for axis in attrs["perm"])]
+    if "repeats" in attrs:
+        attrs["repeats"] = [1, *attrs["repeats"]]
+    if "pads" in attrs:
+        rank = len(attrs["pads"]) // 2
+        attrs["pads"] = [0, *attrs["pads"][:rank], 0, *attrs["pads"][rank:]]
+
+
+def _unbatchable(node: Node) -> EdgeTeachError:
+    return EdgeTeachError(
+        f"The model has a {node.op} whose weights or settings change from row to row, so it cannot run in "
+        "batches. Replace that layer and export the model again."
+    )

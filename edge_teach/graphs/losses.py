@@ -1,0 +1,98 @@
+"""Where a model's logits are, and each loss with its gradient there.
+
+A confident row's gradient is tiny: 1 − p cancels in float32, and its square underflows. So a loss gives its
+gradient as a direction of about unit length and the logarithm of a factor, which is applied last.
+"""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple
+
+import numpy as np
+
+from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.rules.elementwise import step
+
+
+class Loss(NamedTuple):
+    value: str  # (1, 1)
+    direction: str  # (1, outputs)
+    log_factor: str  # (1, 1)
+
+
+def find_logits(graph: Graph, output: str) -> tuple[str, str | None]:
+    """The logits, as (1, outputs), and the Softmax, LogSoftmax or Sigmoid that the model applies to them."""
+
+    def unshaped(name: str) -> str:
+        node = graph.made_by(name, "Reshape")
+        return node.inputs[0] if node else name
+
+    last, ending = unshaped(output), None
+    log = graph.made_by(last, "Log")
+    node = graph.made_by(unshaped(log.inputs[0]) if log else last, "Softmax", "LogSoftmax", "Sigmoid", "Div")
+    if node and node.op == "Div":  # a softmax that was spelled out
+        exp, total = graph.made_by(node.inputs[0], "Exp"), graph.made_by(unshaped(node.inputs[1]), "ReduceSum")
+        if exp and total and total.inputs == exp.outputs and graph.size(total.output) == 1:
+            last, ending = exp.inputs[0], "Softmax"
+    elif node and (node.op == "Sigmoid" or graph.shapes[node.output][node.attrs["axis"]] == graph.size(output)):
+        last, ending = node.inputs[0], node.op
+    return graph.reshape(last, (1, -1)), ending
+
+
+def softmax(graph: Graph, logits: str, y: str) -> Loss:
+    """Cross-entropy. With u the log-odds against the label, 1 − p is sigmoid(u)."""
+    is_label = _is_label(graph, logits, y)
+    others = graph.op("Where", is_label, -1e30, logits)
+    top = graph.reduce("ReduceMax", others, [1])
+    odds = graph.op("Exp", graph.op("Sub", others, top))
+    total = graph.reduce("ReduceSum", odds, [1])
+    behind = graph.op("Sub", top, graph.op("GatherElements", logits, y, axis=1))
+    value, log_error = _logistic(graph, graph.op("Add", behind, graph.op("Log", total)))
+    return Loss(value, graph.op("Where", is_label, -1.0, graph.op("Div", odds, total)), log_error)
+
+
+def logistic(graph: Graph, logits: str, y: str) -> Loss:
+    """Binary cross-entropy. With several outputs, it is summed over them, and the label's output should be 1."""
+    against = _against(graph, logits, y)
+    values, log_errors = _logistic(graph, graph.op("Mul", logits, against))
+    top = graph.reduce("ReduceMax", log_errors, [1])
+    direction = graph.op("Mul", graph.op("Exp", graph.op("Sub", log_errors, top)), against)
+    return Loss(graph.reduce("ReduceSum", values, [1]), direction, top)
+
+
+def hinge(graph: Graph, logits: str, y: str) -> Loss:
+    against = _against(graph, logits, y)
+    values = graph.op("Relu", graph.op("Add", graph.op("Mul", logits, against), 1.0))
+    direction = graph.op("Mul", step(graph, values), against)
+    return Loss(graph.reduce("ReduceSum", values, [1]), direction, graph.constant([[0.0]]))
+
+
+def squared(graph: Graph, outputs: str, y: str) -> Loss:
+    """Half the squared distance to the label, or to its one-hot row where there are several outputs."""
+    target = y if graph.is_float(y) else graph.op("Cast", _is_label(graph, outputs, y), to=1)
+    error = graph.op("Sub", outputs, target)
+    value = graph.op("Mul", graph.reduce("ReduceSumSquare", error, [1]), 0.5)
+    return Loss(value, error, graph.constant([[0.0]]))
+
+
+LOSSES: dict[str, Callable[[Graph, str, str], Loss]] = {
+    loss.__name__: loss for loss in (softmax, logistic, squared, hinge)
+}
+
+
+def _is_label(graph: Graph, logits: str, y: str) -> str:
+    """One output stands for the second of two classes."""
+    count = graph.size(logits)
+    return graph.op("Equal", y, np.arange(count, dtype=np.int64) + (count == 1))
+
+
+def _against(graph: Graph, logits: str, y: str) -> str:
+    return graph.op("Where", _is_label(graph, logits, y), -1.0, 1.0)
+
+
+def _logistic(graph: Graph, u: str) -> tuple[str, str]:
+    """log(1 + eᵘ) and log sigmoid(u), both to full relative precision."""
+    t = graph.op("Exp", graph.op("Neg", graph.op("Abs", u)))
+    series = graph.op("Mul", t, graph.op("Sub", 1.0, graph.op("Mul", t, graph.op("Sub", 0.5, graph.op("Div", t, 3.0)))))
+    log1p = graph.op("Where", graph.op("Less", t, 0.02), series, graph.op("Log", graph.op("Add", t, 1.0)))
+    return graph.op("Add", graph.op("Relu", u), log1p), graph.op("Sub", graph.op("Min", u, 0.0), log1p)

@@ -1,0 +1,58 @@
+"""Lowerings that turn a float16 or quantised model into the float32 model that it stands for."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.lowering.registry import Source, lowers
+
+HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+@lowers("Cast", "CastLike")
+def cast(graph: Graph, node: Source) -> str:
+    x = node.inputs[0]
+    to = node.attrs["to"] if node.op == "Cast" else helper.np_dtype_to_tensor_dtype(graph.dtypes[node.inputs[1]])
+    if to in HALVES:
+        node.facts.precision = node.facts.precision or "float16"
+    if to in (*HALVES, TensorProto.DOUBLE):
+        to = TensorProto.FLOAT
+    return x if helper.tensor_dtype_to_np_dtype(to) == graph.dtypes[x] else graph.op("Cast", x, to=to)
+
+
+@lowers("QuantizeLinear")
+def quantise(graph: Graph, node: Source) -> str:
+    """Rounding is dropped. But a quantiser deletes a Relu whose work a range from zero does anyway."""
+    node.facts.precision = "quantised"
+    x, zero = node.inputs[0], graph.value(node.inputs[2]) if node.input(2) else np.zeros((), np.uint8)
+    limits = np.iinfo(zero.dtype)
+    if zero.size > 1 or zero.item() != limits.min or not graph.made_by(x, "Conv", "MatMul", "Add"):
+        return x
+    top = graph.value(node.inputs[1]).item() * (limits.max - limits.min)
+    return graph.op("Clip", x, 0.0, 6.0) if abs(top - 6) < 1e-3 else graph.op("Relu", x)
+
+
+@lowers("DequantizeLinear")
+def dequantise(graph: Graph, node: Source) -> str:
+    node.facts.precision = "quantised"
+    x, scale = node.inputs[0], graph.value(node.inputs[1])
+    zero = graph.value(node.inputs[2]).astype(np.float32) if node.input(2) else np.zeros_like(scale)
+    if graph.is_float(x):
+        earlier = graph.needed_for([x])
+        if not graph.is_static(x) and all(n.op in ("Reshape", "Transpose") for n in earlier) and scale.size == 1:
+            node.facts.input_quantisation = [scale.item(), zero.item()]
+        return x
+    if node.attrs.get("block_size"):
+        raise EdgeTeachError("quantisation in blocks is not supported")
+    key = tuple(node.inputs)  # a weight that is dequantised twice is still one weight
+    if key not in node.facts.dequantised:
+        stored = graph.value(x).astype(np.float32)
+        along = [1] * stored.ndim
+        if scale.size > 1:
+            along[node.attrs.get("axis", 1)] = -1
+        values = (stored - zero.reshape(along)) * scale.reshape(along)
+        node.facts.dequantised[key] = graph.constant(values, f"{x}.float", weight=True)
+    return node.facts.dequantised[key]

@@ -1,0 +1,53 @@
+"""A lowering rewrites one operator, in any version, as opset-13 operators of a Graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Callable, Sequence, Union
+
+from edge_teach.graphs.graph import Graph
+
+
+@dataclass
+class Facts:
+    """What lowering knows of the whole model, and finds out about it."""
+
+    fixed_batch: int = 1  # a batch size that the exporter baked in
+    literals: set[str] = field(default_factory=set)  # constants that the file holds as they are
+    classes: list[str] | None = None
+    input_quantisation: list[float] | None = None  # scale and zero point
+    precision: str | None = None  # what the source computes in, if that is less than float32
+    dequantised: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A node of the source model. Its inputs are tensors of the Graph."""
+
+    op: str
+    inputs: list[str]
+    attrs: dict[str, Any]
+    outputs: int
+    opset: int
+    facts: Facts
+
+    def input(self, position: int) -> str:
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def setting(self, graph: Graph, name: str, position: int, default: Any = None) -> Any:
+        """A value that is an attribute in some opsets and an input in others."""
+        if self.input(position):
+            return graph.value(self.input(position)).tolist()
+        return self.attrs.get(name, default)
+
+
+Lowering = Callable[[Graph, Source], Union[str, Sequence[str]]]
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(*ops: str) -> Callable[[Lowering], Lowering]:
+    def register(function: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register

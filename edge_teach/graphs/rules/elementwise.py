@@ -1,0 +1,158 @@
+"""Rules for activations and arithmetic."""
+
+from __future__ import annotations
+
+import math
+from typing import Callable
+
+from edge_teach.graphs.graph import Graph, Node
+from edge_teach.graphs.rules.registry import rule, unbroadcast
+
+STEEP = 2.0**100  # a power of two, so that scaling by it is exact
+
+
+def step(graph: Graph, x: str, edge: float = 0.0, side: float = 1.0) -> str:
+    """1 where x is beyond the edge on that side, else 0. It takes one pass, where Greater and Cast take two."""
+    return graph.op("HardSigmoid", x, alpha=side * STEEP, beta=-side * edge * STEEP)
+
+
+def _sign(graph: Graph, x: str) -> str:
+    return graph.op("Sub", step(graph, x), step(graph, x, side=-1.0))
+
+
+def _either(graph: Graph, x: str, above: float, below: str | float) -> str:
+    return graph.op("Where", graph.op("Greater", x, 0.0), above, below)
+
+
+def _selu(graph: Graph, x: str, alpha: float, gamma: float) -> str:
+    return _either(graph, x, gamma, graph.op("Mul", graph.op("Exp", x), alpha * gamma))
+
+
+# The slope of each function, from its input x, its output y and its attributes.
+SLOPES: dict[str, Callable[[Graph, str, str, dict], str]] = {
+    "Abs": lambda g, x, y, a: _sign(g, x),
+    "Cos": lambda g, x, y, a: g.op("Neg", g.op("Sin", x)),
+    "Elu": lambda g, x, y, a: _selu(g, x, a.get("alpha", 1.0), 1.0),
+    "Erf": lambda g, x, y, a: g.op("Mul", g.op("Exp", g.op("Neg", g.op("Mul", x, x))), 2 / math.sqrt(math.pi)),
+    "Exp": lambda g, x, y, a: y,
+    "HardSigmoid": lambda g, x, y, a: g.op(
+        "Mul", g.op("Mul", step(g, y), step(g, y, 1.0, -1.0)), a.get("alpha", 0.2)
+    ),
+    "LeakyRelu": lambda g, x, y, a: _either(g, x, 1.0, a.get("alpha", 0.01)),
+    "Log": lambda g, x, y, a: g.op("Reciprocal", x),
+    "Reciprocal": lambda g, x, y, a: g.op("Neg", g.op("Mul", y, y)),
+    "Relu": lambda g, x, y, a: step(g, y),
+    "Selu": lambda g, x, y, a: _selu(g, x, a.get("alpha", 1.6732632), a.get("gamma", 1.050701)),
+    "Sigmoid": lambda g, x, y, a: g.op("Mul", y, g.op("Sigmoid", g.op("Neg", x))),
+    "Sin": lambda g, x, y, a: g.op("Cos", x),
+    "Softplus": lambda g, x, y, a: g.op("Exp", g.op("Sub", x, y)),
+    "Sqrt": lambda g, x, y, a: g.op("Div", step(g, y), g.op("Max", g.op("Add", y, y), 1e-30)),
+    "Tanh": lambda g, x, y, a: g.op("Sub", 1.0, g.op("Mul", y, y)),
+}
+
+
+@rule(*SLOPES)
+def function(graph: Graph, node: Node, grad: str, i: int) -> str:
+    return graph.op("Mul", grad, SLOPES[node.op](graph, node.inputs[0], node.output, node.attrs))
+
+
+@rule("Clip")
+def clip(graph: Graph, node: Node, grad: str, i: int) -> str:
+    for bound, side in zip(node.inputs[1:], (1.0, -1.0)):
+        edge = graph.value(bound).item()
+        if abs(edge) < 2.0**27:
+            grad = graph.op("Mul", grad, step(graph, node.output, edge, side))
+        else:  # too far out to scale
+            inside = graph.op("Mul", graph.op("Sub", node.output, bound), side)
+            grad = graph.op("Mul", grad, step(graph, inside))
+    return grad
+
+
+@rule("Neg")
+def negate(graph: Graph, node: Node, grad: str, i: int) -> str:
+    return graph.op("Neg", grad)
+
+
+@rule("Add", "Sub", "Expand")
+def add(graph: Graph, node: Node, grad: str, i: int) -> str:
+    total = unbroadcast(graph, grad, graph.shapes[node.inputs[i]])
+    return graph.op("Neg", total) if node.op == "Sub" and i == 1 else total
+
+
+@rule("Mul")
+def multiply(graph: Graph, node: Node, grad: str, i: int) -> str:
+    return unbroadcast(graph, graph.op("Mul", grad, node.inputs[1 - i]), graph.shapes[node.inputs[i]])
+
+
+@rule("Div")
+def divide(graph: Graph, node: Node, grad: str, i: int) -> str:
+    shape, divisor = graph.shapes[node.inputs[i]], node.inputs[1]
+    if i == 0:
+        return unbroadcast(graph, graph.op("Div", grad, divisor), shape)
+    return graph.op("Neg", graph.op("Div", unbroadcast(graph, graph.op("Mul", grad, node.output), shape), divisor))
+
+
+@rule("Pow")
+def power(graph: Graph, node: Node, grad: str, i: int) -> str:
+    base, exponent = node.inputs
+    if not graph.is_float(exponent):
+        exponent = graph.op("Cast", exponent, to=1)
+    if i == 1:
+        slope = graph.op("Mul", node.output, graph.op("Log", graph.op("Max", base, 1e-37)))
+    elif graph.is_static(exponent) and (graph.value(exponent) == 2).all():
+        slope = graph.op("Add", base, base)
+    else:
+        slope = graph.op("Mul", graph.op("Pow", base, graph.op("Sub", exponent, 1.0)), exponent)
+    return unbroadcast(graph, graph.op("Mul", grad, slope), graph.shapes[node.inputs[i]])
+
+
+@rule("Max", "Min")
+def extreme(graph: Graph, node: Node, grad: str, i: int) -> str:
+    """A tie gives each side half."""
+    lead = graph.op("Sub", node.inputs[i], node.inputs[1 - i])
+    share = graph.op("HardSigmoid", lead, alpha=STEEP if node.op == "Max" else -STEEP, beta=0.5)
+    return unbroadcast(graph, graph.op("Mul", grad, share), graph.shapes[node.inputs[i]])
+
+
+@rule("Where")
+def where(graph: Graph, node: Node, grad: str, i: int) -> str:
+    branches = (grad, 0.0) if i == 1 else (0.0, grad)
+    return unbroadcast(graph, graph.op("Where", node.inputs[0], *branches), graph.shapes[node.inputs[i]])
+
+
+@rule("PRelu")
+def prelu(graph: Graph, node: Node, grad: str, i: int) -> str:
+    x, slope = node.inputs
+    factor = _either(graph, x, 1.0, slope) if i == 0 else graph.op("Min", x, 0.0)
+    return unbroadcast(graph, graph.op("Mul", grad, factor), graph.shapes[node.inputs[i]])
+
+
+@rule("Softmax")
+def softmax(graph: Graph, node: Node, grad: str, i: int) -> str:
+    mean = graph.reduce("ReduceSum", graph.op("Mul", grad, node.output), [node.attrs["axis"]])
+    return graph.op("Mul", graph.op("Sub", grad, mean), node.output)
+
+
+@rule("LogSoftmax")
+def log_softmax(graph: Graph, node: Node, grad: str, i: int) -> str:
+    total = graph.reduce("ReduceSum", grad, [node.attrs["axis"]])
+    return graph.op("Sub", grad, graph.op("Mul", graph.op("Exp", node.output), total))
+
+
+@rule("BatchNormalization")
+def batch_norm(graph: Graph, node: Node, grad: str, i: int) -> str:
+    """The running statistics are constants, as they are in torch's eval mode."""
+    x, scale, _, mean, variance = node.inputs
+    channels = (-1,) + (1,) * (len(graph.shapes[x]) - 2)
+    spread = graph.op("Sqrt", graph.op("Add", variance, node.attrs["epsilon"]))
+    if i == 0:
+        return graph.op("Mul", grad, graph.reshape(graph.op("Div", scale, spread), channels))
+
+    def total(values: str) -> str:
+        return graph.reshape(unbroadcast(graph, values, graph.shapes[graph.reshape(mean, channels)]), (1, -1))
+
+    result = total(grad)
+    if i == 1:
+        centred = graph.op("Sub", total(graph.op("Mul", grad, x)), graph.op("Mul", result, mean))
+        result = graph.op("Div", centred, spread)
+    return graph.reshape(result, (-1,))

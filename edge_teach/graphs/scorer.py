@@ -1,0 +1,80 @@
+"""The compiler: a Network in, an inference graph that scores rows out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Sequence
+
+import numpy as np
+import onnx
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.backward import squared_gradient_norm
+from edge_teach.graphs.batching import batched
+from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.losses import LOSSES, find_logits
+from edge_teach.graphs.metadata import Counted, ScorerInfo
+from edge_teach.graphs.model import make_model
+from edge_teach.graphs.network import Network
+from edge_teach.graphs.parameters import choose, last_layer
+
+
+def compile_scorer(network: Network, loss: str | None = None, layers: Sequence[str] = ("all",)) -> onnx.ModelProto:
+    """The scorer takes ``x`` and ``y``, and gives score, log_score, loss, prediction, logits and features."""
+    graph = network.graph
+    logits, ending = find_logits(graph, network.output)
+    loss = _loss_name(loss or network.info.loss, ending, graph.size(logits))
+    if loss == "squared":
+        logits = graph.reshape(network.output, (1, -1))
+    is_value = loss == "squared" and graph.size(logits) == 1
+    y = graph.tensor("y", (1,), np.float32 if is_value else np.int64)
+    value, direction, log_factor = LOSSES[loss](graph, logits, graph.reshape(y, (1, 1)))
+
+    if not network.parameters:
+        raise EdgeTeachError("The model has no parameters, so every score would be 0. Give a trained model.")
+    parameters = choose(graph, logits, network.parameters, layers)
+    norm, methods = squared_gradient_norm(graph, logits, direction, parameters)
+    log_norm = graph.op("Log", graph.op("Relu", norm))  # rounding can take a Gram product below zero
+    log_score = graph.op("Add", log_norm, graph.op("Add", log_factor, log_factor))
+
+    scalars = {
+        "score": graph.op("Exp", log_score),
+        "log_score": log_score,
+        "loss": value,
+        "prediction": logits if is_value else _best_class(graph, logits),
+    }
+    outputs = {name: graph.reshape(tensor, (1,)) for name, tensor in scalars.items()}
+    outputs.update(logits=logits, features=_features(network, logits))
+    counted = [Counted(name, list(graph.shapes[name]), methods[name]) for name in parameters if name in methods]
+    scorer = ScorerInfo(loss, counted, graph.row_bytes(outputs.values()))
+    return make_model(batched(graph, {"x": network.input, "y": y}, outputs), replace(network.info, scorer=scorer))
+
+
+def _loss_name(asked: str | None, ending: str | None, outputs: int) -> str:
+    if asked is None:
+        return "logistic" if ending == "Sigmoid" or outputs == 1 else "softmax"
+    if asked not in LOSSES:
+        raise EdgeTeachError(f"There is no loss {asked!r}. Use {', '.join(LOSSES)}.")
+    if asked == "softmax" and outputs == 1:
+        raise EdgeTeachError("The model has one output, and softmax needs more. Use --loss logistic or squared.")
+    return asked
+
+
+def _best_class(graph: Graph, logits: str) -> str:
+    if graph.size(logits) == 1:
+        return graph.op("Cast", graph.op("Greater", logits, 0.0), to=onnx.TensorProto.INT64)
+    return graph.multi("TopK", 2, logits, k=[1], axis=1)[1]  # ArgMax has no CUDA kernel in ONNX Runtime 1.11
+
+
+def _features(network: Network, logits: str) -> str:
+    """What enters the last layer, averaged over its positions."""
+    graph = network.graph
+    last = last_layer(graph, logits, network.parameters)
+    if last is None:
+        return graph.reshape(logits, (1, -1))
+    weight_is_first = graph.is_static(last.inputs[0])
+    x = last.inputs[weight_is_first]
+    shape = graph.shapes[x]
+    kept = 1 if last.op == "Conv" else len(shape) - 1 - weight_is_first
+    others = [axis for axis, size in enumerate(shape) if axis != kept and size > 1]
+    return graph.reshape(graph.reduce("ReduceMean", x, others) if others else x, (1, -1))

@@ -1,0 +1,65 @@
+"""A module from a factory that the user names, with weights from a checkpoint that is never run as code."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Mapping
+
+import torch
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "net")  # where training scripts put the weights
+_PREFIXES = ("module.", "_orig_mod.", "model.")  # from DataParallel, torch.compile and Lightning
+
+
+def build_module(factory: str, arguments: Mapping[str, Any]) -> torch.nn.Module:
+    """Call ``package.module:name`` or ``file.py:name``."""
+    place, _, name = factory.rpartition(":")
+    is_file = place.endswith(".py")
+    folder = str((Path(place).parent if is_file else Path()).resolve())
+    if is_file and not Path(place).is_file():
+        raise EdgeTeachError(f"There is no file {place}. Give the factory as file.py:name or module:name.")
+    sys.path.insert(0, folder)
+    try:
+        module = attrgetter(name)(importlib.import_module(Path(place).stem if is_file else place))(**arguments)
+    except Exception as error:
+        raise EdgeTeachError(
+            f"The factory {factory} failed with {type(error).__name__}: {error}. "
+            "Name a function or class that returns the module, and give its arguments with --arg."
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if not isinstance(module, torch.nn.Module):
+        raise EdgeTeachError(f"The factory {factory} returned a {type(module).__name__}. Make it return the module.")
+    return module
+
+
+def load_checkpoint(module: torch.nn.Module, path: PathLike) -> None:
+    """Every weight of the module must be in the checkpoint, and nothing else."""
+    if not Path(path).is_file():
+        raise EdgeTeachError(f"There is no file {path}. Give a checkpoint that holds a state_dict.")
+    try:
+        state = torch.load(str(path), map_location="cpu", weights_only=True)  # it reads .safetensors too
+    except Exception as error:
+        raise EdgeTeachError(
+            f"{path} is damaged, or holds more than tensors and could run code if it were loaded. "
+            "Save only the weights: torch.save(model.state_dict(), path)."
+        ) from error
+    if not isinstance(state, Mapping):
+        raise EdgeTeachError(f"{path} holds no state_dict. Save one: torch.save(model.state_dict(), path).")
+    state = dict(next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state))
+    for prefix in _PREFIXES:
+        if state.keys() != module.state_dict().keys() and all(str(key).startswith(prefix) for key in state):
+            state = {key[len(prefix) :]: value for key, value in state.items()}
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split()).partition(": ")[2][:300].rstrip(". ")
+        raise EdgeTeachError(
+            f"{path} does not fit the module: {reason}. Give the factory and --arg values that it was trained with."
+        ) from None
