@@ -6,6 +6,7 @@ Lowering, the backward rules and the losses all build on a Graph, and none of th
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from dataclasses import dataclass
 from math import prod
@@ -198,11 +199,13 @@ class Graph:
     def _operand(self, value: Any) -> str:
         if isinstance(value, str):
             return value
-        if not isinstance(value, float):
-            return self.constant(value)
-        if value not in self._known:
-            self._known[value] = self.constant(value)
-        return self._known[value]
+        array = np.asarray(value)
+        if array.nbytes > 2**22:  # too large to be worth comparing
+            return self.constant(array)
+        key = (array.dtype, array.shape, hashlib.sha1(array.tobytes()).digest())
+        if key not in self._known:
+            self._known[key] = self.constant(array)
+        return self._known[key]
 
     def _add(self, draft: Node) -> tuple[str, ...]:
         static = all(map(self.is_static, draft.inputs))

@@ -137,22 +137,3 @@ def softmax(graph: Graph, node: Node, grad: str, i: int) -> str:
 def log_softmax(graph: Graph, node: Node, grad: str, i: int) -> str:
     total = graph.reduce("ReduceSum", grad, [node.attrs["axis"]])
     return graph.op("Sub", grad, graph.op("Mul", graph.op("Exp", node.output), total))
-
-
-@rule("BatchNormalization")
-def batch_norm(graph: Graph, node: Node, grad: str, i: int) -> str:
-    """The running statistics are constants, as they are in torch's eval mode."""
-    x, scale, _, mean, variance = node.inputs
-    channels = (-1,) + (1,) * (len(graph.shapes[x]) - 2)
-    spread = graph.op("Sqrt", graph.op("Add", variance, node.attrs["epsilon"]))
-    if i == 0:
-        return graph.op("Mul", grad, graph.reshape(graph.op("Div", scale, spread), channels))
-
-    def total(values: str) -> str:
-        return graph.reshape(unbroadcast(graph, values, graph.shapes[graph.reshape(mean, channels)]), (1, -1))
-
-    result = total(grad)
-    if i == 1:
-        centred = graph.op("Sub", total(graph.op("Mul", grad, x)), graph.op("Mul", result, mean))
-        result = graph.op("Div", centred, spread)
-    return graph.reshape(result, (-1,))

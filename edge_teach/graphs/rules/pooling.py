@@ -34,4 +34,4 @@ def average_pool(graph: Graph, node: Node, grad: str, i: int) -> str:
     windows, channels = Windows.of(graph, node), graph.shapes[grad][1]
     counted = (windows.pixels() >= 0) | bool(node.attrs["count_include_pad"])
     shares = graph.op("Div", grad, counted.sum(axis=1).reshape(windows.count).astype(np.float32))
-    return convolve_back(graph, windows, shares, graph.constant(np.ones((channels, 1, *windows.kernel))), channels)
+    return convolve_back(graph, windows, shares, np.ones((channels, 1, *windows.kernel)), channels)

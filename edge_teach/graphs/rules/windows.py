@@ -46,25 +46,21 @@ class Windows:
         return picked[tuple(map(slice, self.count))].reshape(prod(self.count), -1)
 
 
-def convolve_back(graph: Graph, windows: Windows, grad: str, weight: str, groups: int) -> str:
+def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray, groups: int) -> str:
     """The gradient at a convolution's input. ONNX Runtime runs Conv much faster than ConvTranspose."""
     margins = windows.extent - 1 - windows.before, windows.extent - 1 - windows.after
     common = {"group": groups, "dilations": windows.dilation.tolist(), "kernel_shape": windows.kernel.tolist()}
     if (windows.stride == 1).all() and np.min(margins) >= 0:
-        return graph.op("Conv", grad, _mirrored(graph, weight, groups), pads=np.ravel(margins).tolist(), **common)
+        outputs, inputs, *kernel = weights.shape
+        mirrored = weights.reshape(groups, outputs // groups, inputs, -1).swapaxes(1, 2)[..., ::-1]
+        mirrored = mirrored.reshape(groups * inputs, -1, *kernel)
+        return graph.op("Conv", grad, mirrored, pads=np.ravel(margins).tolist(), **common)
     return graph.op(
         "ConvTranspose",
         grad,
-        weight,
+        weights,
         strides=windows.stride.tolist(),
         pads=[*windows.before.tolist(), *np.maximum(windows.after, 0).tolist()],
         output_padding=np.maximum(-windows.after, 0).tolist(),
         **common,
     )
-
-
-def _mirrored(graph: Graph, weight: str, groups: int) -> str:
-    """Inputs and outputs change places, and the taps run backwards."""
-    outputs, inputs, *kernel = graph.shapes[weight]
-    grouped = graph.value(weight).reshape(groups, outputs // groups, inputs, -1)
-    return graph.constant(grouped.transpose(0, 2, 1, 3)[..., ::-1].reshape(groups * inputs, -1, *kernel))

@@ -1,0 +1,102 @@
+"""A convolution's patches, and the two products that are taken of them. Copying is what costs here."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from edge_teach.graphs.graph import Graph, Node
+from edge_teach.graphs.rules.dense import gram
+from edge_teach.graphs.rules.windows import Windows
+
+FEW_CHANNELS = 4  # up to here, a Conv with one-hot weights makes patches faster than a Gather of tiny pixels
+
+
+def by_group(graph: Graph, x: str, groups: int) -> str:
+    """(1, groups, channels in a group, positions)"""
+    pictures, channels = graph.shapes[x][:2]
+    first = graph.transpose(graph.reshape(x, (pictures, channels, -1)), [1, 0, 2])
+    return graph.reshape(first, (1, groups, channels // groups, -1))
+
+
+def patches(graph: Graph, node: Node) -> str:
+    """(1, groups, positions, taps × channels in a group)"""
+    x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
+    channels, taps = graph.shapes[x][1], prod(windows.kernel)
+    if groups == 1 and channels <= FEW_CHANNELS and 1 < taps * channels <= 160:
+        one_hot = np.eye(taps * channels).reshape(-1, taps, channels).swapaxes(1, 2)
+        copied = graph.op("Conv", x, one_hot.reshape(-1, channels, *windows.kernel), **node.attrs)
+        return _channels_last(graph, copied, 1)
+    return _gather(graph, _channels_last(graph, x, groups), _pixels(graph, x, windows))
+
+
+def weight_gradient(graph: Graph, node: Node, grad: str) -> str:
+    """(1, outputs, inputs in a group, taps)"""
+    x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
+    (pictures, channels, *size), (outputs, inputs, *_) = graph.shapes[x], graph.shapes[node.inputs[1]]
+    if groups == channels == outputs > 1:  # one product for each channel would be too small to be fast
+        g = _channels_last(graph, grad, 1)
+        taps = _gather(graph, _channels_last(graph, x, 1), _pixels(graph, x, windows).T)
+        products = graph.op("Mul", graph.reshape(taps, (1, -1, *graph.shapes[g][2:])), g)
+        return graph.transpose(graph.reduce("ReduceSum", products, [2]), [0, 3, 2, 1])
+    if len(size) > 1 and pictures == windows.stride[0] == 1 < windows.kernel[0] and channels > FEW_CHANNELS:
+        g, a = _share_the_shifts(graph, node, grad)
+    else:
+        g, a = by_group(graph, grad, groups), patches(graph, node)
+    return graph.swap(graph.reshape(graph.op("MatMul", g, a), (1, outputs, -1, inputs)))
+
+
+def _share_the_shifts(graph: Graph, node: Node, grad: str) -> tuple[str, str]:
+    """Shift the gradient along the first axis and the input along the others: 3 + 3 copies, not 3 × 3."""
+    x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
+    height, rows = windows.size[0], windows.count[0]
+    sources = np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
+    lines = graph.reshape(grad, (*graph.shapes[grad][:3], -1))
+    shifted = _gather(graph, lines, np.where((sources >= 0) & (sources < rows), sources, -1))
+    within_rows = replace(
+        windows,
+        count=np.r_[height, windows.count[1:]],
+        kernel=np.r_[1, windows.kernel[1:]],
+        before=np.r_[0, windows.before[1:]],
+    )
+    a = _gather(graph, _channels_last(graph, x, groups), within_rows.pixels())
+    return graph.reshape(shifted, (1, groups, -1, graph.shapes[a][2])), a
+
+
+def patch_gram(graph: Graph, node: Node) -> str:
+    """The Gram matrix of the patches: that of the pixels, summed over one diagonal shift for each tap."""
+    windows, groups = Windows.of(graph, node), node.attrs["group"]
+    margins = zip(windows.before.tolist(), np.maximum(windows.after, 0).tolist())
+    padded = graph.pad(node.inputs[0], dict(enumerate(margins, start=2)))
+    size = graph.shapes[padded][2:]
+    total = graph.reshape(gram(graph, graph.swap(by_group(graph, padded, groups))), (1, groups, *size, *size))
+    for axis in range(len(size)):
+        stride, count = int(windows.stride[axis]), int(windows.count[axis])
+        starts = range(0, windows.extent[axis], windows.dilation[axis])
+        cuts = [range(start, start + (count - 1) * stride + 1, stride) for start in starts]
+        total = graph.add([graph.slice(total, {2 + axis: cut, 2 + len(size) + axis: cut}) for cut in cuts])
+    return total
+
+
+def _channels_last(graph: Graph, x: str, groups: int) -> str:
+    """(1, groups, positions, channels in a group)"""
+    if groups > 1:
+        return graph.swap(by_group(graph, x, groups))
+    last = graph.transpose(x, [0, *range(2, len(graph.shapes[x])), 1])  # a form that ONNX Runtime fuses
+    return graph.reshape(last, (1, 1, -1, graph.shapes[x][1]))
+
+
+def _pixels(graph: Graph, x: str, windows: Windows) -> np.ndarray:
+    """``Windows.pixels``, counted through all the pictures of a row."""
+    pixels, area = windows.pixels(), prod(windows.size)
+    return np.concatenate([np.where(pixels < 0, -1, pixels + n * area) for n in range(graph.shapes[x][0])])
+
+
+def _gather(graph: Graph, x: str, picks: np.ndarray) -> str:
+    """Pick whole runs along the third of four axes, and join those of each row of picks. -1 picks zeros."""
+    if not np.array_equal(picks.ravel(), np.arange(graph.shapes[x][2])):
+        x = graph.pad(x, {2: (0, int(picks.min() < 0))})
+        x = graph.op("Gather", x, picks.astype(np.int64) % graph.shapes[x][2], axis=2)
+    return graph.reshape(x, (*graph.shapes[x][:2], len(picks), -1))
