@@ -30,7 +30,9 @@ class Preprocessing:
         for name in given.keys() & {"resize", "crop"}:
             given[name] = sizes(name, given[name], most=2)
         for name in given.keys() & {"scale", "mean", "std"}:
-            given[name] = _numbers(name, given[name], positive=name != "mean", most=1 if name == "scale" else 4)
+            given[name] = _numbers(
+                name, given[name], positive=name != "mean", most=1 if name == "scale" else 4
+            )
         if "crop" in given:
             given["crop"] = (given["crop"] * 2)[:2]
         if "scale" in given:  # tools disagree on whether it multiplies or divides, and nobody enlarges pixels
@@ -47,7 +49,7 @@ class Preprocessing:
         return new
 
 
-def sizes(name: str, value: Any, most: int) -> list[int]:
+def sizes(name: str, value: Any, most: int = 8) -> list[int]:
     """Read "224", "3x32x32", "3,32,32" or the numbers themselves."""
     found = _numbers(name, value.lower().replace("x", ",") if isinstance(value, str) else value, True, most)
     if any(size % 1 for size in found):
@@ -58,7 +60,9 @@ def sizes(name: str, value: Any, most: int) -> list[int]:
 def _numbers(name: str, value: Any, positive: bool, most: int) -> list[float]:
     parts: Sequence[Any] = [value] if isinstance(value, Number) else value
     try:
-        fractions = [str(part).partition("/") for part in (value.split(",") if isinstance(value, str) else parts)]
+        fractions = [
+            str(part).partition("/") for part in (value.split(",") if isinstance(value, str) else parts)
+        ]
         found = [float(top) / float(bottom or 1) for top, _, bottom in fractions]
     except (TypeError, ValueError, ZeroDivisionError):
         found = []

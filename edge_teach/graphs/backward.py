@@ -48,9 +48,13 @@ def squared_gradient_norm(
     methods.update({name: "direct" if len(arrived[name]) == 1 else "tied" for name in gradients})
     small = [graph.reshape(grad, (1, -1)) for grad in gradients.values() if graph.size(grad) <= SMALL]
     large = [grad for grad in gradients.values() if graph.size(grad) > SMALL]
-    terms += [squared_norm(graph, grad) for grad in large + ([graph.op("Concat", *small, axis=1)] if small else [])]
+    terms += [
+        squared_norm(graph, grad) for grad in large + ([graph.op("Concat", *small, axis=1)] if small else [])
+    ]
     if not terms:
-        raise EdgeTeachError("The model's output depends on none of the parameters, so every score would be 0.")
+        raise EdgeTeachError(
+            "The model's output depends on none of the parameters, so every score would be 0."
+        )
     return graph.add(terms), methods
 
 

@@ -17,18 +17,13 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph, Node, Shape, type_proto
 
 BROADCASTING = frozenset(
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Clip Cos Cosh Div Elu Equal Erf Exp Expand Floor "
-    "Greater GreaterOrEqual HardSigmoid IsInf LeakyRelu Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or "
-    "Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh "
-    "ThresholdedRelu Where Xor".split()
+    ["Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Clip", "Cos", "Cosh", "Div", "Elu", "Equal", "Erf", "Exp", "Expand", "Floor", "Greater", "GreaterOrEqual", "HardSigmoid", "IsInf", "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Sqrt", "Sub", "Tan", "Tanh", "ThresholdedRelu", "Where", "Xor"]
 )
 ALONG_AXES = frozenset(
-    "ArgMax ArgMin Concat Gather GatherElements Hardmax LogSoftmax Pad ReduceMax ReduceMean ReduceMin "
-    "ReduceProd ReduceSum ReduceSumSquare ScatterElements Slice Softmax Tile TopK Transpose".split()
+    ["ArgMax", "ArgMin", "Concat", "Gather", "GatherElements", "Hardmax", "LogSoftmax", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements", "Slice", "Softmax", "Tile", "TopK", "Transpose"]
 )
 BATCH_FIRST = frozenset(
-    "AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool LpPool LRN "
-    "MaxPool Resize SpaceToDepth".split()
+    ["AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool", "GlobalLpPool", "LpPool", "LRN", "MaxPool", "Resize", "SpaceToDepth"]
 )
 RECURRENT = frozenset(["GRU", "LSTM", "RNN"])
 OPERATORS = BROADCASTING | ALONG_AXES | BATCH_FIRST | RECURRENT | {"Reshape"}
@@ -100,21 +95,22 @@ class _Batcher:
 
     def _lookup(self, node: Node) -> None:
         table, indices = node.inputs
-        if node.attrs["axis"] != 0:
-            raise _unbatchable(node)
         operands = [self._static(table, node), self._rows(indices, self.graph.shapes[indices])]
         self._hold(node, self._emit(node, operands), 0)
 
     def _batch_first(self, node: Node) -> None:
         x, *others = node.inputs
         first, *shape = self.graph.shapes[x]
-        operands = [self._rows(x, shape), *(self._static(name, node) for name in others)] if first == 1 else []
-        if first != 1:  # a row holds several pictures
-            merged = self._op("Reshape", self.held[x][0], self._integers([-1, *shape]))
-            operands = [merged, *(self._static(name, node) for name in others)]
+        if first == 1:
+            pictures = self._rows(x, shape)
+        else:  # a row holds several
+            pictures = self._op("Reshape", self._rows(x, (first, *shape)), self._integers([-1, *shape]))
+        operands = [pictures, *(self._static(name, node) for name in others)]
         if node.op == "Resize" and len(others) == 3:
             count = self._op("Gather", self._op("Shape", operands[0]), self._integers([0]))
-            operands[3] = self._op("Concat", count, self._integers(self.graph.shapes[node.output][1:]), axis=0)
+            operands[3] = self._op(
+                "Concat", count, self._integers(self.graph.shapes[node.output][1:]), axis=0
+            )
         results = self._emit(node, operands)
         if first != 1:
             split = self._integers([-1, *self.graph.shapes[node.output]])
@@ -150,9 +146,11 @@ class _Batcher:
             batch = self._op("Gather", self._op("Shape", next(iter(self.inputs))), self._integers([0]))
             target = self._op("Concat", batch, self._integers(shape), axis=0)
             value = self.graph.constants.get(tensor)
-            if value is not None and value.ndim and not any(value.strides):  # one number, which is stored once
+            if (
+                value is not None and value.ndim and not any(value.strides)
+            ):  # one number, which is stored once
                 return self._op("Expand", self._static(self.graph.constant(value.flat[0])), target)
-            return self._op("Expand", self._static(tensor), target)
+            return self._op("Expand", self._op("Reshape", self._static(tensor), self._integers([1, *shape])), target)
         name, held = self.held[tensor]
         return name if held == tuple(shape) else self._op("Reshape", name, self._integers([0, *shape]))
 

@@ -50,7 +50,8 @@ class Node:
         """The ONNX node, and the constants that it needs besides its inputs."""
         attrs = dict(self.attrs)
         extra = {
-            f"{self.output}.{key}": np.array(attrs.pop(key), np.int64) for key in INTEGER_INPUTS.get(self.op, ())
+            f"{self.output}.{key}": np.array(attrs.pop(key), np.int64)
+            for key in INTEGER_INPUTS.get(self.op, ())
         }
         inputs = [*self.inputs[:1], *extra, *self.inputs[1:]]
         return helper.make_node(self.op, inputs, self.outputs, self.output, **attrs), extra
@@ -234,9 +235,13 @@ class Graph:
         types = {name: type_proto(value.dtype, value.shape) for name, value in settings.items()}
         types.update({name: type_proto(self.dtypes[name], self.shapes[name]) for name in node.inputs if name})
         data = {name: numpy_helper.from_array(value, name) for name, value in settings.items()}
-        found = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(node.op, OPSET), proto, types, data)
+        found = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op, OPSET), proto, types, data
+        )
         tensors = [found.get(name, onnx.TypeProto()).tensor_type for name in node.outputs]
-        if not all(t.HasField("shape") and all(d.HasField("dim_value") for d in t.shape.dim) for t in tensors):
+        if not all(
+            t.HasField("shape") and all(d.HasField("dim_value") for d in t.shape.dim) for t in tensors
+        ):
             raise EdgeTeachError("the shape of its result depends on the input's values")
         return [
             (tuple(d.dim_value for d in t.shape.dim), helper.tensor_dtype_to_np_dtype(t.elem_type))

@@ -10,6 +10,7 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
+from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph
 from edge_teach.graphs.rules.elementwise import step
 
@@ -20,8 +21,27 @@ class Loss(NamedTuple):
     log_factor: str  # (1, 1)
 
 
-def find_logits(graph: Graph, output: str) -> tuple[str, str | None]:
-    """The logits, as (1, outputs), and the Softmax, LogSoftmax or Sigmoid that the model applies to them."""
+def find_head(graph: Graph, output: str, loss: str | None) -> tuple[str, str]:
+    """The tensor (1, outputs) that the loss acts on, and the loss: by default, the one that suits the model."""
+    shape, count = graph.shapes[output], graph.size(output)
+    if count != max(shape):
+        raise EdgeTeachError(
+            f"The model returns {' × '.join(map(str, shape[1:]))} values for a row, not one for each class. "
+            "Pool them over the positions inside the model."
+        )
+    logits, ending = _before_ending(graph, output)
+    loss = loss or ("logistic" if ending == "Sigmoid" or count == 1 else "softmax")
+    if loss not in LOSSES:
+        raise EdgeTeachError(f"There is no loss {loss!r}. Use {', '.join(LOSSES)}.")
+    if loss == "softmax" and count == 1:
+        raise EdgeTeachError(
+            "The model has one output, and softmax needs more. Use --loss logistic or squared."
+        )
+    return graph.reshape(output if loss == "squared" else logits, (1, -1)), loss
+
+
+def _before_ending(graph: Graph, output: str) -> tuple[str, str | None]:
+    """The logits, and the Softmax, LogSoftmax or Sigmoid that the model applies to them."""
 
     def unshaped(name: str) -> str:
         node = graph.made_by(name, "Reshape")
@@ -31,12 +51,17 @@ def find_logits(graph: Graph, output: str) -> tuple[str, str | None]:
     log = graph.made_by(last, "Log")
     node = graph.made_by(unshaped(log.inputs[0]) if log else last, "Softmax", "LogSoftmax", "Sigmoid", "Div")
     if node and node.op == "Div":  # a softmax that was spelled out
-        exp, total = graph.made_by(node.inputs[0], "Exp"), graph.made_by(unshaped(node.inputs[1]), "ReduceSum")
+        exp, total = (
+            graph.made_by(node.inputs[0], "Exp"),
+            graph.made_by(unshaped(node.inputs[1]), "ReduceSum"),
+        )
         if exp and total and total.inputs == exp.outputs and graph.size(total.output) == 1:
             last, ending = exp.inputs[0], "Softmax"
-    elif node and (node.op == "Sigmoid" or graph.shapes[node.output][node.attrs["axis"]] == graph.size(output)):
+    elif node and (
+        node.op == "Sigmoid" or graph.shapes[node.output][node.attrs["axis"]] == graph.size(output)
+    ):
         last, ending = node.inputs[0], node.op
-    return graph.reshape(last, (1, -1)), ending
+    return last, ending
 
 
 def softmax(graph: Graph, logits: str, y: str) -> Loss:
@@ -93,6 +118,8 @@ def _against(graph: Graph, logits: str, y: str) -> str:
 def _logistic(graph: Graph, u: str) -> tuple[str, str]:
     """log(1 + eᵘ) and log sigmoid(u), both to full relative precision."""
     t = graph.op("Exp", graph.op("Neg", graph.op("Abs", u)))
-    series = graph.op("Mul", t, graph.op("Sub", 1.0, graph.op("Mul", t, graph.op("Sub", 0.5, graph.op("Div", t, 3.0)))))
+    series = graph.op(
+        "Mul", t, graph.op("Sub", 1.0, graph.op("Mul", t, graph.op("Sub", 0.5, graph.op("Div", t, 3.0))))
+    )
     log1p = graph.op("Where", graph.op("Less", t, 0.02), series, graph.op("Log", graph.op("Add", t, 1.0)))
     return graph.op("Add", graph.op("Relu", u), log1p), graph.op("Sub", graph.op("Min", u, 0.0), log1p)

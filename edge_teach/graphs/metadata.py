@@ -27,6 +27,7 @@ class Counted:
 class ScorerInfo:
     loss: str
     counted: list[Counted]
+    outputs: int  # logits for a row
     row_bytes: int  # the most memory that scoring one row takes
 
 

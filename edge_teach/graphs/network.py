@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Sequence
 
-import numpy as np
 import onnx
 import onnx.inliner
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.batching import batched
 from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.losses import find_head
 from edge_teach.graphs.lowering import lower
 from edge_teach.graphs.lowering.registry import Facts
 from edge_teach.graphs.metadata import ModelInfo, read_info
@@ -36,8 +36,21 @@ class Network:
     def parameters(self) -> list[str]:
         return self.info.parameters or []
 
+    def head(self) -> tuple[str, str]:
+        """The logits, and the name of the loss."""
+        logits, loss = find_head(self.graph, self.output, self.info.loss)
+        classes, count = self.info.classes, self.graph.size(logits)
+        if classes is not None and len(classes) != max(count, 2):
+            raise EdgeTeachError(
+                f"The model has {max(count, 2)} classes, and {len(classes)} are named. "
+                "Give --classes one name for each, in the order of its outputs."
+            )
+        return logits, loss
+
     def to_model(self) -> onnx.ModelProto:
-        return make_model(batched(self.graph, {self.input: self.input}, {self.output_name: self.output}), self.info)
+        return make_model(
+            batched(self.graph, {self.input: self.input}, {self.output_name: self.output}), self.info
+        )
 
 
 def normalise(model: onnx.ModelProto, row_shape: Sequence[int] | None = None) -> Network:
@@ -45,10 +58,9 @@ def normalise(model: onnx.ModelProto, row_shape: Sequence[int] | None = None) ->
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     source, output_name, info = only_input(model), main_output(model), read_info(model)
-    graph, facts = Graph(), Facts(fixed_batch=source.batch or 1)
-    is_tokens = source.dtype in (np.int32, np.int64)
+    graph, facts = Graph(), Facts(source.batch or 1, declares_parameters=info.parameters is not None)
     shape = (1, *_filled(source.row_shape, row_shape))
-    x = graph.tensor(source.name, shape, source.dtype if is_tokens else np.float32)
+    x = graph.tensor(source.name, shape, source.fed_dtype)
     output = lower(model, graph, {source.name: x}, output_name, facts)
     if not graph.is_float(output):
         raise EdgeTeachError("The model returns only a label. Export it so that it returns its logits.")
@@ -66,7 +78,7 @@ def normalise(model: onnx.ModelProto, row_shape: Sequence[int] | None = None) ->
         parameters=parameters,
         classes=info.classes or facts.classes,
         source_precision=info.source_precision or facts.precision,
-        input_quantisation=facts.input_quantisation if source.dtype == np.int8 else info.input_quantisation,
+        loss=info.loss or facts.loss,
     )
     return Network(graph, x, output, output_name, info)
 
@@ -76,7 +88,9 @@ def _filled(sizes: Sequence[int | None], given: Sequence[int] | None) -> Sequenc
         return [size for size in sizes if size]
     shown = " × ".join(str(size or "?") for size in sizes)
     if given is None:
-        raise EdgeTeachError(f"The model takes rows of {shown}. Give the sizes that it leaves open with --shape.")
+        raise EdgeTeachError(
+            f"The model takes rows of {shown}. Give the sizes that it leaves open with --shape."
+        )
     if len(given) != len(sizes) or any(size not in (None, other) for size, other in zip(sizes, given)):
         raise EdgeTeachError(
             f"The model takes rows of {shown}, and these are {' × '.join(map(str, given))}. Give rows that fit it."

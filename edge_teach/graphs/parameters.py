@@ -35,7 +35,11 @@ def find_parameters(graph: Graph, output: str) -> list[str]:
             if name not in graph.weights:
                 continue
             stored = stored_behind(graph, name)
-            if i in LAYERS.get(node.op, ()) or graph.affine.intersection([name, *stored]) or _is_bias(graph, node):
+            if (
+                i in LAYERS.get(node.op, ())
+                or graph.affine.intersection([name, *stored])
+                or _is_bias(graph, node)
+            ):
                 found += [s for s in stored if graph.size(s) > 1] or stored[: graph.size(name) == 1]
                 is_after = True
             elif is_after and node.op in COMBINING:
@@ -82,7 +86,9 @@ def choose(graph: Graph, output: str, parameters: Sequence[str], layers: Sequenc
             picked = _from_last_layer(graph, output, parameters)
         else:
             globs = ("*",) if pattern == "all" else (pattern, f"{pattern}[./]*")
-            picked = {name for name in parameters if name == pattern or any(fnmatchcase(name, g) for g in globs)}
+            picked = {
+                name for name in parameters if name == pattern or any(fnmatchcase(name, g) for g in globs)
+            }
         if not picked:
             raise EdgeTeachError(
                 f"No parameter of the model matches --layers {pattern!r}. Give all, last, or names that "
@@ -98,5 +104,7 @@ def _from_last_layer(graph: Graph, output: str, parameters: Sequence[str]) -> se
     for node in graph.needed_for([output]):
         if node is last or reached.intersection(node.inputs):
             reached.update(node.outputs)
-            picked.update(s for name in node.inputs if name in graph.weights for s in stored_behind(graph, name))
+            picked.update(
+                s for name in node.inputs if name in graph.weights for s in stored_behind(graph, name)
+            )
     return picked & set(parameters)

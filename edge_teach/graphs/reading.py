@@ -23,6 +23,11 @@ class Input:
     batch: int | None  # None where the model takes any size
     row_shape: tuple[int | None, ...]
 
+    @property
+    def fed_dtype(self) -> np.dtype:
+        """What the converted model takes: tokens stay integers, and all else is float32."""
+        return self.dtype if self.dtype in (np.int32, np.int64) else np.dtype(np.float32)
+
 
 def read_model(path: PathLike) -> onnx.ModelProto:
     """Weights in a second file are read too. onnx refuses one that is outside the model's folder."""
@@ -59,7 +64,9 @@ def inputs_of(model: onnx.ModelProto) -> list[Input]:
             sizes = [d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim]
             if not sizes:
                 raise EdgeTeachError(f"The model's input {value.name!r} has no shape. Export it with one.")
-            found.append(Input(value.name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), sizes[0], (*sizes[1:],)))
+            found.append(
+                Input(value.name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), sizes[0], (*sizes[1:],))
+            )
     return found
 
 
@@ -76,11 +83,37 @@ def only_input(model: onnx.ModelProto) -> Input:
 def main_output(model: onnx.ModelProto) -> str:
     """The logits, probabilities or values, rather than the predicted label that may come with them."""
     outputs = list(model.graph.output)
-    scores = [o.name for o in outputs if o.type.HasField("sequence_type") or o.type.tensor_type.elem_type in _FLOATS]
-    for candidates in ([o.name for o in outputs], scores, *([s for s in scores if w in s.lower()] for w in ("logit", "prob"))):
+    scores = [
+        o.name for o in outputs if o.type.HasField("sequence_type") or o.type.tensor_type.elem_type in _FLOATS
+    ]
+    for candidates in (
+        [o.name for o in outputs],
+        scores,
+        *([s for s in scores if w in s.lower()] for w in ("logit", "prob")),
+    ):
         if len(candidates) == 1:
             return candidates[0]
     raise EdgeTeachError(
         f"The model has several outputs ({', '.join(o.name for o in outputs)}), and none is named logits or "
         "probabilities. Cut it down to one with onnx.utils.extract_model."
     )
+
+
+def input_quantisation(model: onnx.ModelProto) -> list[float] | None:
+    """The scale and zero point with which an int8 input stands for real values."""
+    source = inputs_of(model)[0]
+    names = {source.name} if source.dtype == np.int8 else set()
+    for node in model.graph.node:
+        if names.intersection(node.input[:1]):
+            if node.op_type == "DequantizeLinear":
+                return quantisation(model, node)
+            names.update(node.output)
+    return None
+
+
+def quantisation(model: onnx.ModelProto, node: onnx.NodeProto) -> list[float]:
+    """The scale and zero point of a QuantizeLinear or DequantizeLinear."""
+    stored = {
+        t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer if t.name in node.input[1:]
+    }
+    return [float(np.ravel(stored.get(name, 0))[0]) for name in [*node.input, ""][1:3]]

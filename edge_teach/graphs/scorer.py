@@ -12,20 +12,17 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.backward import squared_gradient_norm
 from edge_teach.graphs.batching import batched
 from edge_teach.graphs.graph import Graph
-from edge_teach.graphs.losses import LOSSES, find_logits
+from edge_teach.graphs.losses import LOSSES
 from edge_teach.graphs.metadata import Counted, ScorerInfo
 from edge_teach.graphs.model import make_model
 from edge_teach.graphs.network import Network
 from edge_teach.graphs.parameters import choose, last_layer
 
 
-def compile_scorer(network: Network, loss: str | None = None, layers: Sequence[str] = ("all",)) -> onnx.ModelProto:
+def compile_scorer(network: Network, layers: Sequence[str] = ("all",)) -> onnx.ModelProto:
     """The scorer takes ``x`` and ``y``, and gives score, log_score, loss, prediction, logits and features."""
     graph = network.graph
-    logits, ending = find_logits(graph, network.output)
-    loss = _loss_name(loss or network.info.loss, ending, graph.size(logits))
-    if loss == "squared":
-        logits = graph.reshape(network.output, (1, -1))
+    logits, loss = network.head()
     is_value = loss == "squared" and graph.size(logits) == 1
     y = graph.tensor("y", (1,), np.float32 if is_value else np.int64)
     value, direction, log_factor = LOSSES[loss](graph, logits, graph.reshape(y, (1, 1)))
@@ -45,19 +42,13 @@ def compile_scorer(network: Network, loss: str | None = None, layers: Sequence[s
     }
     outputs = {name: graph.reshape(tensor, (1,)) for name, tensor in scalars.items()}
     outputs.update(logits=logits, features=_features(network, logits))
-    counted = [Counted(name, list(graph.shapes[name]), methods[name]) for name in parameters if name in methods]
-    scorer = ScorerInfo(loss, counted, graph.row_bytes(outputs.values()))
-    return make_model(batched(graph, {"x": network.input, "y": y}, outputs), replace(network.info, scorer=scorer))
-
-
-def _loss_name(asked: str | None, ending: str | None, outputs: int) -> str:
-    if asked is None:
-        return "logistic" if ending == "Sigmoid" or outputs == 1 else "softmax"
-    if asked not in LOSSES:
-        raise EdgeTeachError(f"There is no loss {asked!r}. Use {', '.join(LOSSES)}.")
-    if asked == "softmax" and outputs == 1:
-        raise EdgeTeachError("The model has one output, and softmax needs more. Use --loss logistic or squared.")
-    return asked
+    counted = [
+        Counted(name, list(graph.shapes[name]), methods[name]) for name in parameters if name in methods
+    ]
+    scorer = ScorerInfo(loss, counted, graph.size(logits), graph.row_bytes(outputs.values()))
+    return make_model(
+        batched(graph, {"x": network.input, "y": y}, outputs), replace(network.info, loss=loss, scorer=scorer)
+    )
 
 
 def _best_class(graph: Graph, logits: str) -> str:

@@ -14,14 +14,24 @@ import onnx
 import torch
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
 from edge_teach.graphs.metadata import ModelInfo, write_info
 from edge_teach.graphs.network import Network, normalise
+from edge_teach.graphs.torch_loading import load_checkpoint
 from edge_teach.graphs.verify import Runner
 
 
-def from_torch(module: torch.nn.Module, example: np.ndarray) -> tuple[Network, Runner]:
+def from_torch(
+    module: torch.nn.Module, example: np.ndarray, checkpoint: PathLike | None = None
+) -> tuple[Network, Runner]:
     """Trace one row in eval mode, and return the module's own forward pass too. The module is not changed."""
+    if not isinstance(module, torch.nn.Module):
+        raise EdgeTeachError(
+            f"The model is a {type(module).__name__}. Give a torch module, or a factory of one."
+        )
     module = copy.deepcopy(module).cpu().float().eval()
+    if checkpoint:
+        load_checkpoint(module, checkpoint)
     module.register_forward_hook(lambda _, inputs, output: getattr(output, "logits", output))
 
     def run(x: np.ndarray) -> np.ndarray:
@@ -34,16 +44,31 @@ def from_torch(module: torch.nn.Module, example: np.ndarray) -> tuple[Network, R
                 "Give an example that it takes, with the batch on the first axis."
             ) from error
         if not isinstance(output, torch.Tensor):
-            raise EdgeTeachError(f"The module returns a {type(output).__name__}. Make it return only its logits.")
+            raise EdgeTeachError(
+                f"The module returns a {type(output).__name__}. Make it return only its logits."
+            )
         return output.numpy()
 
     run(example[:1])
     model = _trace(module, torch.tensor(example[:1]))
     names = _one_name_each(module, model)
-    embeddings = (m for m in module.modules() if isinstance(m, torch.nn.Embedding) and m.padding_idx is not None)
+    embeddings = (
+        m for m in module.modules() if isinstance(m, torch.nn.Embedding) and m.padding_idx is not None
+    )
     padding = {names[id(m.weight)]: m.padding_idx for m in embeddings if id(m.weight) in names}
     write_info(model, ModelInfo(parameters=list(names.values()), padding_tokens=padding or None))
-    return normalise(model), run
+    network = normalise(model)
+    module.requires_grad_().zero_grad()
+    with torch.enable_grad():
+        total = module(torch.tensor(example[:1])).sum()
+    if total.requires_grad:
+        total.backward()
+    for name, parameter in module.named_parameters():
+        if parameter.grad is not None and parameter.grad.any() and names.get(id(parameter)) not in network.parameters:
+            raise EdgeTeachError(
+                f"The export lost the parameter {name}, so scores would leave it out. Replace the layer that holds it."
+            )
+    return network, run
 
 
 def _trace(module: torch.nn.Module, row: torch.Tensor) -> onnx.ModelProto:

@@ -26,7 +26,9 @@ def build_module(factory: str, arguments: Mapping[str, Any]) -> torch.nn.Module:
         raise EdgeTeachError(f"There is no file {place}. Give the factory as file.py:name or module:name.")
     sys.path.insert(0, folder)
     try:
-        module = attrgetter(name)(importlib.import_module(Path(place).stem if is_file else place))(**arguments)
+        module = attrgetter(name)(importlib.import_module(Path(place).stem if is_file else place))(
+            **arguments
+        )
     except Exception as error:
         raise EdgeTeachError(
             f"The factory {factory} failed with {type(error).__name__}: {error}. "
@@ -34,8 +36,6 @@ def build_module(factory: str, arguments: Mapping[str, Any]) -> torch.nn.Module:
         ) from error
     finally:
         sys.path.remove(folder)
-    if not isinstance(module, torch.nn.Module):
-        raise EdgeTeachError(f"The factory {factory} returned a {type(module).__name__}. Make it return the module.")
     return module
 
 

@@ -9,7 +9,7 @@ import onnx
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.network import Network
-from edge_teach.graphs.reading import only_input
+from edge_teach.graphs.reading import only_input, quantisation
 from edge_teach.runtime import Session
 
 Runner = Callable[[np.ndarray], np.ndarray]
@@ -32,7 +32,11 @@ def verify(network: Network, converted: bytes, source: Runner, example: np.ndarr
                 "The model gives values that are not finite on trial rows, so it cannot be checked. "
                 "Look at its weights, or export it with real rows as --example."
             )
-        gap = np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-6) if len(ours) == len(theirs) else np.nan
+        gap = (
+            np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-6)
+            if len(ours) == len(theirs)
+            else np.nan
+        )
         if not gap <= TOLERANCES[network.info.source_precision]:
             raise EdgeTeachError(
                 f"The converted model differs from its source on a batch of {count} (by {gap:.2g} of its largest "
@@ -47,26 +51,24 @@ def _rows(network: Network, count: int, example: np.ndarray | None) -> np.ndarra
     graph, random = network.graph, np.random.default_rng(count)
     shape, dtype = (count, *network.row_shape), graph.dtypes[network.input]
     if example is not None and example.min() < example.max():
-        return np.concatenate([example[:count], random.choice(example[:count].ravel(), shape)])[:count].astype(dtype)
+        return np.concatenate([example[:count], random.choice(example[:count].ravel(), shape)])[
+            :count
+        ].astype(dtype)
     if dtype.kind == "i":
         lookups = [n for n in graph.nodes if n.op == "Gather" and not graph.is_static(n.inputs[1])]
-        return random.integers(min((graph.shapes[n.inputs[0]][0] for n in lookups), default=2), size=shape, dtype=dtype)
+        return random.integers(
+            min((graph.shapes[n.inputs[0]][0] for n in lookups), default=2), size=shape, dtype=dtype
+        )
     return random.random(shape, np.float32)
 
 
-def onnx_runner(model: onnx.ModelProto, network: Network, *, slow: bool) -> Runner | None:
-    """Run the source as it is. If it is too new for this ONNX Runtime, only onnx's slow evaluator can."""
-    source, run = only_input(model), Any
-    try:
-        session = Session(model.SerializeToString(), "cpu", threads=1, optimise=False)
-        run = lambda x: session.run({source.name: x}, [network.output_name])[0]  # noqa: E731
-    except EdgeTeachError:
-        if not slow:
-            return None
-        from onnx.reference import ReferenceEvaluator
+def onnx_runner(model: onnx.ModelProto, network: Network, engine: Any) -> Runner:
+    """Run the source as it is, on a Session or on onnx's evaluator."""
+    source = only_input(model)
 
-        evaluator = ReferenceEvaluator(model)
-        run = lambda x: evaluator.run([network.output_name], {source.name: x})[0]  # noqa: E731
+    def run(x: np.ndarray) -> Any:
+        feeds, outputs = {source.name: x}, [network.output_name]
+        return (engine.run(feeds, outputs) if isinstance(engine, Session) else engine.run(outputs, feeds))[0]
 
     def in_its_batches(x: np.ndarray) -> np.ndarray:
         size, count = source.batch or len(x), len(x)
@@ -74,7 +76,9 @@ def onnx_runner(model: onnx.ModelProto, network: Network, *, slow: bool) -> Runn
         if network.info.input_quantisation and source.dtype == np.int8:
             scale, zero = network.info.input_quantisation
             x = np.clip(np.rint(x / scale + zero), -128, 127)
-        parts = [_as_floats(model, network, run(part.astype(source.dtype))) for part in np.split(x, len(x) // size)]
+        parts = [
+            _as_floats(model, network, run(part.astype(source.dtype))) for part in np.split(x, len(x) // size)
+        ]
         return np.concatenate([part.reshape(size, -1) for part in parts])[:count]
 
     return in_its_batches
@@ -86,7 +90,6 @@ def _as_floats(model: onnx.ModelProto, network: Network, output: Any) -> np.ndar
         return np.array([[row[name] for name in network.info.classes or row] for row in by_name])
     for node in model.graph.node:
         if node.op_type == "QuantizeLinear" and node.output[0] == network.output_name:
-            stored = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer if t.name in node.input}
-            scale, zero = (stored.get(name, 0) for name in [*node.input, ""][1:3])
+            scale, zero = quantisation(model, node)
             return (output.astype(np.float32) - zero) * scale
     return output

@@ -19,6 +19,8 @@ from edge_teach.pools.binary import is_idx, read_idx, read_npz
 from edge_teach.pools.delimited import read_delimited
 from edge_teach.pools.frames import from_frame
 from edge_teach.pools.libsvm import is_libsvm, read_libsvm
+from edge_teach.pools.mapped import read_npy
+from edge_teach.pools.pictures import Pictures, is_picture, read_pictures
 from edge_teach.pools.pool import Pool, Schema, is_sparse
 from edge_teach.pools.streams import open_text
 
@@ -42,7 +44,7 @@ def load_pool(source: Any, *, label: str | int | None = None, like: Schema | Non
     if label is not None and pool.schema.label is None and like is None:
         raise EdgeTeachError(f"{pool.name} has no label column to choose. Leave out --label.")
     pool = _checked(pool)
-    if like is not None and like.width not in (None, pool.width):
+    if like is not None and like.width not in (None, pool.width) and not isinstance(pool.x, Pictures):
         raise EdgeTeachError(
             f"{pool.name} has {pool.width} features, and the student takes {like.width}. "
             "Give rows with the same features."
@@ -51,9 +53,15 @@ def load_pool(source: Any, *, label: str | int | None = None, like: Schema | Non
 
 
 def _read(path: Path, label: str | int | None, like: Schema | None) -> Pool:
-    if not path.is_file():
-        raise EdgeTeachError(f"There is no file {path}. Give a LIBSVM, CSV, TSV, NPZ or IDX file.")
+    if not path.is_file() and not path.is_dir():
+        raise EdgeTeachError(
+            f"There is no file {path}. Give a LIBSVM, CSV, TSV, NPZ, NPY or IDX file, or a folder of pictures."
+        )
     try:
+        if path.is_dir() or is_picture(path):
+            return read_pictures(path)
+        if path.suffix.lower() == ".npy":
+            return read_npy(path, label)
         if path.suffix.lower() == ".npz":
             return read_npz(path)
         if is_idx(path):
@@ -72,6 +80,8 @@ def _read(path: Path, label: str | int | None, like: Schema | None) -> Pool:
 
 
 def _checked(pool: Pool) -> Pool:
+    if isinstance(pool.x, Pictures):
+        return pool
     try:
         x = pool.x.tocsr() if is_sparse(pool.x) else np.asanyarray(pool.x)
         x = x.astype(np.float32) if x.dtype == object else x

@@ -23,7 +23,7 @@ class Schema:
 class Pool:
     """Rows as their source holds them: nothing is scaled, flattened or made dense."""
 
-    x: Any  # an array (rows, ...) or a SciPy CSR matrix (rows, features)
+    x: Any  # an array (rows, ...), a SciPy CSR matrix (rows, features) or Pictures
     y: np.ndarray | None = None  # (rows,) numbers or strings
     name: str = "the pool"  # what messages call it
     schema: Schema = field(default_factory=Schema)

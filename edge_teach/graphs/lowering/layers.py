@@ -29,7 +29,9 @@ def gemm(graph: Graph, node: Source) -> str:
     def scaled(x: str, factor: str) -> str:
         return x if node.attrs.get(factor, 1.0) == 1.0 else graph.op("Mul", x, node.attrs[factor])
 
-    a, b = (graph.swap(x) if node.attrs.get(flag) else x for x, flag in zip(node.inputs, ("transA", "transB")))
+    a, b = (
+        graph.swap(x) if node.attrs.get(flag) else x for x, flag in zip(node.inputs, ("transA", "transB"))
+    )
     product = scaled(graph.op("MatMul", a, b), "alpha")
     if not node.input(2):
         return product
@@ -55,22 +57,31 @@ def einsum(graph: Graph, node: Source) -> str:
 
     if len(outer + rows + inner) != len(left) or len(outer + inner + columns) != len(right):
         raise EdgeTeachError("each index must appear in two of its three terms")
-    product = graph.op("MatMul", stacked(a, left, outer, rows, inner), stacked(b, right, outer, inner, columns))
+    product = graph.op(
+        "MatMul", stacked(a, left, outer, rows, inner), stacked(b, right, outer, inner, columns)
+    )
     order = outer + rows + columns
-    return graph.transpose(graph.reshape(product, [sizes[i] for i in order]), [order.index(i) for i in result])
+    return graph.transpose(
+        graph.reshape(product, [sizes[i] for i in order]), [order.index(i) for i in result]
+    )
 
 
 @lowers("Conv")
 def conv(graph: Graph, node: Source) -> str:
+    if not graph.is_static(node.inputs[1]):
+        raise EdgeTeachError("its weights depend on the input")
     window = _window(graph, node, graph.shapes[node.inputs[1]][2:])
     return graph.op("Conv", *node.inputs, group=node.attrs.get("group", 1), **window)
 
 
 @lowers("MaxPool")
-def max_pool(graph: Graph, node: Source) -> Sequence[str]:
-    window = _window(graph, node, node.attrs["kernel_shape"])
-    pooled = graph.op("MaxPool", *node.inputs, **window)
-    return [pooled, *graph.multi("MaxPool", 2, *node.inputs, **window)[1:]]
+def max_pool(graph: Graph, node: Source) -> str:
+    (x,), window = node.inputs, _window(graph, node, node.attrs["kernel_shape"])
+    pads = np.reshape(window["pads"], (2, -1))
+    if (pads >= window["kernel_shape"]).any():  # ONNX Runtime refuses that, even for a dilated window
+        x = graph.op("Pad", x, float(np.finfo(np.float32).min), pads=np.pad(pads, [(0, 0), (2, 0)]).ravel().tolist())
+        window["pads"] = [0] * pads.size
+    return graph.op("MaxPool", x, **window)
 
 
 @lowers("GlobalMaxPool")
@@ -119,7 +130,11 @@ def _window(graph: Graph, node: Source, kernel: Sequence[int], overhang: bool = 
 
 @lowers("BatchNormalization")
 def batch_norm(graph: Graph, node: Source) -> str:
-    if node.attrs.get("training_mode") or (node.opset < 14 and node.outputs > 1):
+    if (
+        node.attrs.get("training_mode")
+        or not all(map(graph.is_static, node.inputs[3:]))
+        or (node.opset < 14 and node.outputs > 1)
+    ):
         raise EdgeTeachError("it was exported in training mode")
     return graph.op("BatchNormalization", *node.inputs, epsilon=node.attrs.get("epsilon", 1e-5))
 
@@ -143,7 +158,9 @@ def group_norm(graph: Graph, node: Source) -> str:
 def _standardise(graph: Graph, node: Source, x: str, axes: Iterable[int]) -> str:
     centred = graph.op("Sub", x, graph.reduce("ReduceMean", x, axes))
     variance = graph.reduce("ReduceMean", graph.op("Pow", centred, 2.0), axes)
-    return graph.op("Div", centred, graph.op("Sqrt", graph.op("Add", variance, node.attrs.get("epsilon", 1e-5))))
+    return graph.op(
+        "Div", centred, graph.op("Sqrt", graph.op("Add", variance, node.attrs.get("epsilon", 1e-5)))
+    )
 
 
 def _affine(graph: Graph, x: str, weights: Sequence[str]) -> str:
@@ -197,7 +214,11 @@ def resize(graph: Graph, node: Source) -> str:
         scales = np.array(node.setting(graph, "scales", 1), np.float32)
         older = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return graph.op("Resize", x, "", scales, mode=attrs.get("mode", "nearest"), **older)
-    newer = attrs.pop("antialias", 0), attrs.pop("axes", None), attrs.pop("keep_aspect_ratio_policy", "stretch")
+    newer = (
+        attrs.pop("antialias", 0),
+        attrs.pop("axes", None),
+        attrs.pop("keep_aspect_ratio_policy", "stretch"),
+    )
     if newer != (0, None, "stretch"):
         raise EdgeTeachError("opset 13 has no antialias, axes or keep_aspect_ratio_policy")
     settings = [graph.value(name) if name and graph.size(name) else "" for name in node.inputs[1:]]

@@ -27,6 +27,7 @@ def linear_classifier(graph: Graph, node: Source) -> Sequence[str]:
 
 @lowers("LinearRegressor")
 def linear_regressor(graph: Graph, node: Source) -> str:
+    node.facts.loss = "squared"
     return _linear(graph, node)
 
 
@@ -71,4 +72,6 @@ def _linear(graph: Graph, node: Source) -> str:
 def _note_classes(node: Source) -> None:
     for key, labels in node.attrs.items():
         if key.startswith("classlabels") and labels:
-            node.facts.classes = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+            node.facts.classes = [
+                label.decode() if isinstance(label, bytes) else str(label) for label in labels
+            ]

@@ -15,7 +15,11 @@ HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 @lowers("Cast", "CastLike")
 def cast(graph: Graph, node: Source) -> str:
     x = node.inputs[0]
-    to = node.attrs["to"] if node.op == "Cast" else helper.np_dtype_to_tensor_dtype(graph.dtypes[node.inputs[1]])
+    to = (
+        node.attrs["to"]
+        if node.op == "Cast"
+        else helper.np_dtype_to_tensor_dtype(graph.dtypes[node.inputs[1]])
+    )
     if to in HALVES:
         node.facts.precision = node.facts.precision or "float16"
     if to in (*HALVES, TensorProto.DOUBLE):
@@ -41,9 +45,6 @@ def dequantise(graph: Graph, node: Source) -> str:
     x, scale = node.inputs[0], graph.value(node.inputs[1])
     zero = graph.value(node.inputs[2]).astype(np.float32) if node.input(2) else np.zeros_like(scale)
     if graph.is_float(x):
-        earlier = graph.needed_for([x])
-        if not graph.is_static(x) and all(n.op in ("Reshape", "Transpose") for n in earlier) and scale.size == 1:
-            node.facts.input_quantisation = [scale.item(), zero.item()]
         return x
     if node.attrs.get("block_size"):
         raise EdgeTeachError("quantisation in blocks is not supported")

@@ -13,9 +13,10 @@ class Facts:
     """What lowering knows of the whole model, and finds out about it."""
 
     fixed_batch: int = 1  # a batch size that the exporter baked in
+    declares_parameters: bool = False  # then names show which are tied, and nothing need be inferred
     literals: set[str] = field(default_factory=set)  # constants that the file holds as they are
     classes: list[str] | None = None
-    input_quantisation: list[float] | None = None  # scale and zero point
+    loss: str | None = None
     precision: str | None = None  # what the source computes in, if that is less than float32
     dequantised: dict[tuple[str, ...], str] = field(default_factory=dict)
 

@@ -116,6 +116,8 @@ def gather(graph: Graph, node: Source) -> str:
     x, indices = node.inputs
     sizes = graph.shapes[x]
     axis = node.attrs.get("axis", 0) % len(sizes)
+    if not graph.is_static(indices) and (axis or not graph.is_static(x)):
+        raise EdgeTeachError("indices that depend on the input are supported only for an embedding")
     if graph.is_static(indices) and graph.size(indices):
         picks = (graph.value(indices).ravel() % sizes[axis]).tolist()
         if picks == list(range(picks[0], picks[0] + len(picks))):
@@ -180,7 +182,10 @@ def cumulative_sum(graph: Graph, node: Source) -> str:
 @lowers("TopK")
 def top_k(graph: Graph, node: Source) -> Sequence[str]:
     x = node.inputs[0]
-    k, axis = np.ravel(node.setting(graph, "k", 1)).tolist(), node.attrs.get("axis", -1) % len(graph.shapes[x])
+    k, axis = (
+        np.ravel(node.setting(graph, "k", 1)).tolist(),
+        node.attrs.get("axis", -1) % len(graph.shapes[x]),
+    )
     return graph.multi("TopK", 2, x, **{**node.attrs, "k": k, "axis": axis})
 
 

@@ -28,7 +28,9 @@ def lower(model: onnx.ModelProto, graph: Graph, names: dict[str, str], output: s
         )
     walk = _Walk(graph, facts, model.producer_name)
     for tensor in model.graph.initializer:
-        names[tensor.name] = graph.constant(walk.array(tensor), tensor.name, weight=True)
+        value = walk.array(tensor)
+        original = None if facts.declares_parameters else _transposed_from(graph, value)
+        names[tensor.name] = graph.swap(original) if original else graph.constant(value, tensor.name, weight=True)
     facts.literals.update(graph.constants)
     needed, nodes = {output}, []
     for node in reversed(model.graph.node):
@@ -39,10 +41,20 @@ def lower(model: onnx.ModelProto, graph: Graph, names: dict[str, str], output: s
     return names[output]
 
 
+def _transposed_from(graph: Graph, value: np.ndarray) -> str | None:
+    """An exporter that folds constants stores a tied matrix twice, once transposed. Chance never does that."""
+    if value.ndim != 2 or min(value.shape) < 2:
+        return None
+    for name, other in graph.constants.items():
+        if name in graph.weights and other.shape == value.T.shape and np.array_equal(other[0], value[:, 0]):
+            if np.array_equal(other, value.T) and not np.array_equal(other, value) and len(np.unique(value)) > 8:
+                return name
+    return None
+
+
 class _Walk:
     def __init__(self, graph: Graph, facts: Facts, producer: str) -> None:
         self.graph, self.facts = graph, facts
-        self.ours = producer == "edge-teach"
         self.constants_are_weights = producer not in ("pytorch", "edge-teach")  # torch's are initialisers
 
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
@@ -62,7 +74,9 @@ class _Walk:
                 inputs = [name and names[name] for name in node.input]
                 while inputs and not inputs[-1]:
                     inputs.pop()
-                results = self._lower(node, Source(node.op_type, inputs, attrs, len(node.output), opset, self.facts))
+                results = self._lower(
+                    node, Source(node.op_type, inputs, attrs, len(node.output), opset, self.facts)
+                )
             except _Refused:
                 raise
             except Exception as error:  # a model from anywhere can break NumPy or onnx in any way
@@ -88,7 +102,7 @@ class _Walk:
             name = graph.constant(value, node.output[0], weight=self.constants_are_weights)
             self.facts.literals.add(name)
             return name
-        if op == "Identity" and not self.ours and source.inputs[0] in graph.weights & graph.constants.keys():
+        if op == "Identity" and not self.facts.declares_parameters and source.inputs[0] in graph.weights & graph.constants.keys():
             # Exporters store equal parameters once, and give each of the others an Identity.
             return graph.constant(graph.value(source.inputs[0]), node.output[0], weight=True)
         if op in LOWERINGS:
@@ -96,7 +110,8 @@ class _Walk:
         if op in OPERATORS:
             return graph.multi(op, source.outputs, *source.inputs, **opset_13_attributes(graph, source))
         if node.domain != "ai.onnx.ml" and all(
-            graph.is_static(name) and (name not in graph.weights or graph.size(name) == 1) for name in source.inputs
+            graph.is_static(name) and (name not in graph.weights or graph.size(name) == 1)
+            for name in source.inputs
         ):
             feeds = {theirs: graph.value(ours) for theirs, ours in zip(node.input, source.inputs) if ours}
             return [graph.constant(value) for value in evaluate(node, feeds, source.opset)]
@@ -123,7 +138,9 @@ class _Walk:
             )
         else:
             raise EdgeTeachError("this operator is not supported")
-        defaults = {k: self._attribute(a.default_value) for k, a in schema.attributes.items() if a.default_value.type}
+        defaults = {
+            k: self._attribute(a.default_value) for k, a in schema.attributes.items() if a.default_value.type
+        }
         names = {name: source.input(position) for position, name in enumerate(body.input)}
         opset = max((o.version for o in body.opset_import if not o.domain), default=source.opset)
         weights, self.constants_are_weights = self.constants_are_weights, False

@@ -39,11 +39,16 @@ def conv_norms(graph: Graph, node: Node, grad: str, i: int) -> list[Norm]:
     g = graph.swap(by_group(graph, grad, groups))
     found = {norm.method: norm for norm in product_norms(graph, patches(graph, node), g)}
     if "direct" in found:
-        found["direct"] = found["direct"]._replace(build=lambda: squared_norm(graph, conv(graph, node, grad, 1)))
+        found["direct"] = found["direct"]._replace(
+            build=lambda: squared_norm(graph, conv(graph, node, grad, 1))
+        )
     if groups == channels > 1:  # the Gram matrices of single channels would be too small to be fast
         return [found["direct"]]
     if "gram" in found and pictures == 1 and prod(windows.kernel) > 1:
-        padded, positions = prod(windows.size + windows.before + np.maximum(windows.after, 0)), prod(windows.count)
+        padded, positions = (
+            prod(windows.size + windows.before + np.maximum(windows.after, 0)),
+            prod(windows.count),
+        )
         sums = 2 * PASS_COST * groups * sum(windows.kernel) * padded * positions
         found["shifted gram"] = Norm(
             "shifted gram",
@@ -59,7 +64,9 @@ def batch_norm(graph: Graph, node: Node, grad: str, i: int) -> str:
     x, scale, _, mean, variance = node.inputs
     spread = np.sqrt(graph.value(variance) + np.float32(node.attrs["epsilon"]))
     if i == 0:
-        return graph.op("Mul", grad, (graph.value(scale) / spread).reshape(-1, *[1] * (len(graph.shapes[x]) - 2)))
+        return graph.op(
+            "Mul", grad, (graph.value(scale) / spread).reshape(-1, *[1] * (len(graph.shapes[x]) - 2))
+        )
     result = _channel_sums(graph, grad)
     if i == 1:
         centred = graph.op("Sub", _channel_products(graph, x, grad), graph.op("Mul", result, mean))
@@ -108,7 +115,9 @@ def _scaled(graph: Graph, x: str, scale: np.ndarray) -> str:
     """Multiply along the second axis."""
     if (scale == 1).all():
         return x
-    return _times(graph, x, np.broadcast_to(scale.reshape(1, -1, *[1] * (len(graph.shapes[x]) - 2)), graph.shapes[x]))
+    return _times(
+        graph, x, np.broadcast_to(scale.reshape(1, -1, *[1] * (len(graph.shapes[x]) - 2)), graph.shapes[x])
+    )
 
 
 def _times(graph: Graph, x: str, factors: np.ndarray) -> str:

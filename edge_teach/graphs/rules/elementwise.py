@@ -33,7 +33,9 @@ SLOPES: dict[str, Callable[[Graph, str, str, dict], str]] = {
     "Abs": lambda g, x, y, a: _sign(g, x),
     "Cos": lambda g, x, y, a: g.op("Neg", g.op("Sin", x)),
     "Elu": lambda g, x, y, a: _selu(g, x, a.get("alpha", 1.0), 1.0),
-    "Erf": lambda g, x, y, a: g.op("Mul", g.op("Exp", g.op("Neg", g.op("Mul", x, x))), 2 / math.sqrt(math.pi)),
+    "Erf": lambda g, x, y, a: g.op(
+        "Mul", g.op("Exp", g.op("Neg", g.op("Mul", x, x))), 2 / math.sqrt(math.pi)
+    ),
     "Exp": lambda g, x, y, a: y,
     "HardSigmoid": lambda g, x, y, a: g.op(
         "Mul", g.op("Mul", step(g, y), step(g, y, 1.0, -1.0)), a.get("alpha", 0.2)
@@ -89,7 +91,9 @@ def divide(graph: Graph, node: Node, grad: str, i: int) -> str:
     shape, divisor = graph.shapes[node.inputs[i]], node.inputs[1]
     if i == 0:
         return unbroadcast(graph, graph.op("Div", grad, divisor), shape)
-    return graph.op("Neg", graph.op("Div", unbroadcast(graph, graph.op("Mul", grad, node.output), shape), divisor))
+    return graph.op(
+        "Neg", graph.op("Div", unbroadcast(graph, graph.op("Mul", grad, node.output), shape), divisor)
+    )
 
 
 @rule("Pow")

@@ -52,7 +52,9 @@ def _share_the_shifts(graph: Graph, node: Node, grad: str) -> tuple[str, str]:
     """Shift the gradient along the first axis and the input along the others: 3 + 3 copies, not 3 × 3."""
     x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
     height, rows = windows.size[0], windows.count[0]
-    sources = np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
+    sources = (
+        np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
+    )
     lines = graph.reshape(grad, (*graph.shapes[grad][:3], -1))
     shifted = _gather(graph, lines, np.where((sources >= 0) & (sources < rows), sources, -1))
     within_rows = replace(

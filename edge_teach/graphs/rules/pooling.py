@@ -26,7 +26,9 @@ def max_pool(graph: Graph, node: Node, grad: str, i: int) -> str:
     blank = np.broadcast_to(np.float32(0), (1, prod(apart) * graph.size(x)))
     flat = (graph.reshape(tensor, (1, -1)) for tensor in (winners, grad))
     sheets = graph.reshape(graph.op("ScatterElements", blank, *flat, axis=1), (1, prod(apart), -1))
-    return graph.reshape(graph.reduce("ReduceSum", sheets, [1]) if prod(apart) > 1 else sheets, graph.shapes[x])
+    return graph.reshape(
+        graph.reduce("ReduceSum", sheets, [1]) if prod(apart) > 1 else sheets, graph.shapes[x]
+    )
 
 
 @rule("AveragePool")

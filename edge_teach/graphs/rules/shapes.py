@@ -73,4 +73,6 @@ def sum_of_squares(graph: Graph, node: Node, grad: str, i: int) -> str:
 def extreme(graph: Graph, node: Node, grad: str, i: int) -> str:
     """Ties share the gradient evenly."""
     winners = graph.op("Cast", graph.op("Equal", node.inputs[0], node.output), to=1)
-    return graph.op("Mul", winners, graph.op("Div", grad, graph.reduce("ReduceSum", winners, node.attrs["axes"])))
+    return graph.op(
+        "Mul", winners, graph.op("Div", grad, graph.reduce("ReduceSum", winners, node.attrs["axes"]))
+    )

@@ -25,7 +25,12 @@ class Windows:
     def of(cls, graph: Graph, node: Node) -> Windows:
         size, count = graph.shapes[node.inputs[0]][2:], graph.shapes[node.output][2:]
         attrs, rank = node.attrs, len(size)
-        settings = attrs["kernel_shape"], attrs["strides"], attrs.get("dilations", [1] * rank), attrs["pads"][:rank]
+        settings = (
+            attrs["kernel_shape"],
+            attrs["strides"],
+            attrs.get("dilations", [1] * rank),
+            attrs["pads"][:rank],
+        )
         return cls(*map(np.array, (size, count, *settings)))
 
     @property
@@ -49,7 +54,11 @@ class Windows:
 def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray, groups: int) -> str:
     """The gradient at a convolution's input. ONNX Runtime runs Conv much faster than ConvTranspose."""
     margins = windows.extent - 1 - windows.before, windows.extent - 1 - windows.after
-    common = {"group": groups, "dilations": windows.dilation.tolist(), "kernel_shape": windows.kernel.tolist()}
+    common = {
+        "group": groups,
+        "dilations": windows.dilation.tolist(),
+        "kernel_shape": windows.kernel.tolist(),
+    }
     if (windows.stride == 1).all() and np.min(margins) >= 0:
         outputs, inputs, *kernel = weights.shape
         mirrored = weights.reshape(groups, outputs // groups, inputs, -1).swapaxes(1, 2)[..., ::-1]

@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Optional
+
+import typer
+
+from edge_teach.cli import model_options as model
+from edge_teach.cli import options
+from edge_teach.cli.output import print_json, progress_bar
+
+
+def predict(
+    file: Path = typer.Argument(..., metavar="MODEL.onnx"),
+    rows: Path = typer.Argument(..., metavar="INPUT", help="A picture, a folder of them, arrays or a table."),
+    out: Optional[Path] = typer.Option(None, metavar="FILE.csv", help="Write every row's prediction."),
+    label: Optional[str] = model.LABEL,
+    classes: Optional[str] = model.CLASSES,
+    loss: Optional[str] = model.LOSS,
+    resize: Optional[str] = model.RESIZE,
+    crop: Optional[str] = model.CROP,
+    bgr: Optional[bool] = model.BGR,
+    scale: Optional[str] = model.SCALE,
+    mean: Optional[str] = model.MEAN,
+    std: Optional[str] = model.STD,
+    batch_size: Optional[int] = model.BATCH_SIZE,
+    provider: str = model.PROVIDER,
+    threads: Optional[int] = options.THREADS,
+    root: Path = options.ROOT,
+    json: bool = options.JSON,
+) -> None:
+    """Run a model, and report its predictions, accuracy, latency and energy."""
+    from edge_teach.report.inference import predictions_record, predictions_text
+    from edge_teach.workflows import predict as workflow
+
+    with progress_bar() as progress:
+        result = workflow.predict(
+            file, rows, out=out, label=label, batch_size=batch_size, provider=provider, threads=threads, root=root,
+            progress=progress, classes=classes, loss=loss, resize=resize, crop=crop, bgr=bgr, scale=scale, mean=mean,
+            std=std,
+        )  # fmt: skip
+    if json:
+        return print_json(predictions_record(result))
+    print(predictions_text(result))

@@ -1,0 +1,140 @@
+"""A model file, with the user's options laid over what it stores, and the graphs that are made from it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Sequence
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+from edge_teach.graphs.metadata import ModelInfo, read_info, write_info
+from edge_teach.graphs.network import Network, normalise
+from edge_teach.graphs.reading import input_quantisation, inputs_of, only_input, read_model
+from edge_teach.graphs.scorer import compile_scorer
+from edge_teach.graphs.verify import Runner, onnx_runner, verify
+from edge_teach.pools.pool import Schema
+from edge_teach.runtime import Session
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A graph that is ready for a Session."""
+
+    content: bytes
+    info: ModelInfo  # its loss is always set
+    input: str
+    outputs: int  # logits for a row
+    row_bytes: int
+
+    @property
+    def is_value(self) -> bool:
+        return self.info.loss == "squared" and self.outputs == 1
+
+    @property
+    def class_count(self) -> int:
+        return max(self.outputs, 2)
+
+
+def with_options(
+    info: ModelInfo, classes: Sequence[str] | PathLike | None = None, loss: str | None = None, **steps: Any
+) -> ModelInfo:
+    """``classes`` is a list of names, names with commas between them, or a file with one on each line."""
+    if isinstance(classes, str) and "," in classes:
+        classes = classes.split(",")
+    if isinstance(classes, (str, Path)):
+        if not Path(classes).is_file():
+            raise EdgeTeachError(
+                f"There is no file {classes}. Give --classes a,b,c or a file with a name on each line."
+            )
+        try:
+            classes = Path(classes).read_text("utf-8-sig").strip().splitlines()
+        except UnicodeDecodeError:
+            raise EdgeTeachError(f"{classes} is not UTF-8 text. Save the class names in UTF-8.") from None
+    names = info.classes if classes is None else [str(name).strip() for name in classes]  # type: ignore[union-attr]
+    return replace(
+        info, classes=names, loss=loss or info.loss, preprocessing=info.preprocessing.updated(**steps)
+    )
+
+
+class ModelFile:
+    def __init__(self, path: PathLike, **options: Any) -> None:
+        self.path, self._model = Path(path), read_model(path)
+        self._is_ours, stored = self._model.producer_name == "edge-teach", read_info(self._model)
+        if self._is_ours and stored.parameters is None and stored.preprocessing.scale is None:
+            stored = with_options(stored, scale=1)  # a linear student takes raw features, pixels too
+        self.input = inputs_of(self._model)[0] if stored.scorer else only_input(self._model)
+        quantisation = stored.input_quantisation or input_quantisation(self._model)
+        self.info = replace(with_options(stored, **options), input_quantisation=quantisation)
+        write_info(self._model, self.info)
+
+    @property
+    def table(self) -> Schema | None:
+        """How a table lines up with the model, if that takes flat rows."""
+        info, shape = self.info, self.input.row_shape
+        return (
+            Schema(shape[0], info.columns, info.categories, info.label, info.first_index)
+            if len(shape) == 1
+            else None
+        )
+
+    def network_and_source(self, row_shape: Sequence[int] | None) -> tuple[Network, Runner]:
+        """Where the file is too new for this ONNX Runtime, onnx's slow evaluator runs it."""
+        from onnx.reference import ReferenceEvaluator
+
+        network = self._normalise(row_shape)
+        return network, onnx_runner(self._model, network, self._session() or ReferenceEvaluator(self._model))
+
+    def predictor(self, row_shape: Sequence[int] | None) -> Compiled:
+        """Its one output is the logits, or the values."""
+        network = self._checked(row_shape)
+        logits, loss = network.head()
+        content = replace(network, output=logits).to_model().SerializeToString()
+        graph, info = network.graph, replace(network.info, loss=loss)
+        return Compiled(content, info, network.input, graph.size(logits), graph.row_bytes([logits]))
+
+    def scorer(self, row_shape: Sequence[int] | None, layers: str | Sequence[str] | None) -> Compiled:
+        """A file that is a scorer already is used as it is."""
+        if self.info.scorer and (layers or self.info.loss != self.info.scorer.loss):
+            raise EdgeTeachError(
+                f"{self.path} is a compiled scorer. To change --layers or --loss, give its model."
+            )
+        layers = [name.strip() for name in layers.split(",")] if isinstance(layers, str) else layers
+        model = (
+            self._model if self.info.scorer else compile_scorer(self._checked(row_shape), layers or ["all"])
+        )
+        info = read_info(model)
+        assert info.scorer
+        return Compiled(model.SerializeToString(), info, "x", info.scorer.outputs, info.scorer.row_bytes)
+
+    def _normalise(self, row_shape: Sequence[int] | None) -> Network:
+        if self.info.scorer:
+            raise EdgeTeachError(
+                f"{self.path} is a compiled scorer. Give the model that it was compiled from."
+            )
+        network = normalise(self._model, row_shape)
+        if network.info.source_precision:
+            log.warning(
+                "%s is %s: using the float32 model that it stands for.",
+                self.path,
+                network.info.source_precision,
+            )
+        return network
+
+    def _checked(self, row_shape: Sequence[int] | None) -> Network:
+        network = self._normalise(row_shape)
+        session = None if self._is_ours else self._session()
+        if session:
+            verify(
+                network, network.to_model().SerializeToString(), onnx_runner(self._model, network, session)
+            )
+        return network
+
+    def _session(self) -> Session | None:
+        try:
+            return Session(self._model.SerializeToString(), "cpu", threads=1, optimise=False)
+        except EdgeTeachError:
+            return None

@@ -1,0 +1,170 @@
+"""A pool streams into a model in batches, so memory does not grow with its length."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+from typing import Callable, Iterator, Optional, Sequence
+
+import numpy as np
+import psutil
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.mapped import release
+from edge_teach.pools.pictures import Pictures
+from edge_teach.pools.pixels import Layout, check_fit, final_size, fitted, normalised
+from edge_teach.pools.pool import Pool, is_sparse
+from edge_teach.preprocessing import Preprocessing
+
+Progress = Callable[[str, int, Optional[int]], None]  # stage, done, total
+
+_MOST_BYTES = 384 * 2**20  # larger batches gain nothing
+_CACHED_BYTES = 80 * 2**20  # beyond this, a CPU's caches overflow and each row takes longer
+
+
+def batch_size(row_bytes: int, provider: str, threads: int) -> int:
+    """Rows in a batch, given the most memory that one of them takes."""
+    fitting = min(psutil.virtual_memory().available // 2, _MOST_BYTES) // row_bytes
+    fastest = max(_CACHED_BYTES // row_bytes, 4, threads) if provider == "cpu" else fitting
+    return max(1, min(fitting, fastest, 1024))
+
+
+class Feed:
+    """A pool's rows as one model takes them. ``row_shape`` has the sizes that the model left open filled in."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        shape: Sequence[int | None],
+        dtype: np.dtype,
+        steps: Preprocessing,
+        quantisation: Sequence[float] | None = None,
+    ) -> None:
+        self.pool, self.dtype, self.steps, self.quantisation = pool, dtype, steps, quantisation
+        self.files = pool.x.files if isinstance(pool.x, Pictures) else None
+        self.are_pixels = dtype.kind == "f" and (self.files is not None or pool.x.dtype == np.uint8)
+        self.theirs, self.ours = Layout.of(pool.x.shape[1:]), Layout.of(shape)
+        if self.files or (self.are_pixels and self.theirs and (self.ours or final_size(steps))):
+            self.row_shape = self._plan_pictures(shape)
+            self._read = self._pictures
+        else:
+            self.row_shape = self._plan_arrays(tuple(shape), pool.x.shape[1:])
+            self._read = self._arrays
+
+    def batches(
+        self, size: int, stage: str = "", progress: Progress | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(0, len(self.pool), size):
+            rows = slice(start, min(start + size, len(self.pool)))
+            yield rows, self._read(rows).reshape(-1, *self.row_shape)
+            release(self.pool.x)
+            if progress:
+                progress(stage, rows.stop, len(self.pool))
+
+    def _plan_pictures(self, shape: Sequence[int | None]) -> tuple[int, ...]:
+        if self.dtype.kind != "f" or not (self.ours or len(shape) == 1):
+            raise EdgeTeachError(
+                f"The model takes rows of {_shown(shape)}, which are not pictures. Give arrays."
+            )
+        check_fit(self.steps, self.ours)
+        layout = self.ours or Layout(None, 1, None, None)
+        height, width = layout.height, layout.width
+        if not (height and width):
+            height, width = final_size(self.steps) or self._first_size()
+        self.target = channels, height, width = layout.channels, height, width
+        self.ours = replace(layout, height=height, width=width)
+        if len(shape) == 1 and shape[0] != height * width:  # for colour, the order of the values is unknown
+            raise EdgeTeachError(
+                f"The model takes flat rows of {shape[0]}, and a grey picture of {height} × {width} does not fill "
+                "one. Give --resize, or arrays in the order that the model was trained on."
+            )
+        return (height * width,) if len(shape) == 1 else tuple(filter(None, self.ours.shape))
+
+    def _first_size(self) -> tuple[int, int]:
+        if self.theirs:
+            return self.theirs.height or 0, self.theirs.width or 0
+        first = self.pool.x.open(0)
+        return first.height, first.width
+
+    def _pictures(self, rows: slice) -> np.ndarray:
+        assert self.ours
+        if self.theirs is None:
+            pixels = np.stack(
+                [
+                    fitted(self.pool.x.open(row), self.steps, *self.target)
+                    for row in range(rows.start, rows.stop)
+                ]
+            )
+        else:
+            pixels = self.theirs.to_channels_last(self.pool.x[rows])
+            if self.steps.resize or (self.theirs.channels, *pixels.shape[1:3]) != self.target:
+                from PIL.Image import fromarray
+
+                pictures = (fromarray(row[..., 0] if row.shape[2] == 1 else row) for row in pixels)
+                pixels = np.stack([fitted(picture, self.steps, *self.target) for picture in pictures])
+        return normalised(self.ours.from_channels_last(pixels), self.steps, self.ours.channel_axis)
+
+    def _plan_arrays(self, shape: tuple[int | None, ...], given: tuple[int, ...]) -> tuple[int, ...]:
+        self._check_type()
+        self.moves = False
+        if _fits(given, shape):
+            return given
+        if self.theirs and self.ours:
+            moved = replace(self.theirs, channel_axis=self.ours.channel_axis)
+            self.moves = moved.channels == self.ours.channels and _fits(moved.shape, shape)
+            if self.moves:
+                return tuple(filter(None, moved.shape))
+        ours, theirs = ([size for size in sizes if size != 1] for sizes in (shape, given))
+        known = tuple(filter(None, shape))
+        if (
+            known == shape
+            and prod(known) == prod(given)
+            and (ours == theirs or 1 in (len(ours), len(theirs)))
+        ):
+            return known
+        raise EdgeTeachError(
+            f"The model takes rows of {_shown(shape)}, and those of {self.pool.name} are {_shown(given)}. "
+            "Give rows that fit it, with one row at each position of the first axis."
+        )
+
+    def _check_type(self) -> None:
+        dtype, name = self.pool.x.dtype, self.pool.name
+        if dtype != np.int8:
+            self.quantisation = None
+        if self.are_pixels:
+            check_fit(self.steps, self.ours or Layout(None, 1, None, None))
+        elif self.dtype.kind == "f" and dtype.kind in "iu" and not self.quantisation:
+            if self.steps.scale not in (None, 1) or self.steps.mean or self.steps.std:
+                raise EdgeTeachError(
+                    f"{name} holds {dtype}, so it is not clear whether the model's preprocessing applies. "
+                    "Save pixels as uint8, and values that are ready for the model as float32."
+                )
+
+    def _arrays(self, rows: slice) -> np.ndarray:
+        x = self.pool.x[rows].toarray() if is_sparse(self.pool.x) else self.pool.x[rows]
+        if self.are_pixels:
+            return normalised(
+                x.reshape(-1, *self.row_shape), self.steps, self.ours and self.ours.channel_axis
+            )
+        if self.moves and self.theirs and self.ours:
+            x = self.ours.from_channels_last(self.theirs.to_channels_last(x))
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.ascontiguousarray(x, self.dtype)
+        if self.quantisation:
+            return (values - np.float32(self.quantisation[1])) * np.float32(self.quantisation[0])
+        sound = np.isfinite(values) if self.dtype.kind == "f" else (values == x) & (values >= 0)
+        if not sound.all():
+            row = rows.start + int(np.argmin(sound.reshape(len(x), -1).all(axis=1)))
+            fault = "is missing or infinite" if self.dtype.kind == "f" else "is not a token's number"
+            raise EdgeTeachError(
+                f"Row {row} of {self.pool.name} has a value that {fault}. Mend it, or remove the row."
+            )
+        return values
+
+
+def _fits(given: Sequence[int | None], shape: Sequence[int | None]) -> bool:
+    return len(given) == len(shape) and all(size in (None, other) for size, other in zip(shape, given))
+
+
+def _shown(shape: Sequence[int | None]) -> str:
+    return " × ".join(str(size or "?") for size in shape)

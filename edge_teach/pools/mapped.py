@@ -1,0 +1,54 @@
+"""Pools in .npy files, which stay on the disk."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from pathlib import Path
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.pool import Pool, Schema
+
+_PARTNERS = {"x": "y", "X": "y", "images": "labels", "features": "labels"}
+
+
+def read_npy(path: Path, label: str | int | None) -> Pool:
+    """``label`` names the labels' file. By default x.npy goes with y.npy, and images.npy with labels.npy."""
+    if label is not None:
+        return Pool(_mapped(path), np.array(_mapped(Path(str(label)))), str(path), Schema(label=str(label)))
+    labels = labels_beside(path)
+    return Pool(
+        _mapped(path), np.array(_mapped(labels)) if labels != path and labels.exists() else None, str(path)
+    )
+
+
+def labels_beside(path: Path) -> Path:
+    return path.with_name("".join(_PARTNERS.get(word, word) for word in re.split(r"([-_. ])", path.name)))
+
+
+def _mapped(path: Path) -> np.ndarray:
+    if not path.is_file():
+        raise EdgeTeachError(
+            f"There is no file {path}. For a .npy pool, --label names the .npy file of its labels."
+        )
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise EdgeTeachError(
+            f"{path} cannot be read ({error}). Save a plain array with numpy.save; for text use y.astype(str)."
+        ) from None
+
+
+def release(x: object) -> None:
+    """Drop the pages that reading a mapped array brought in, which would otherwise count as our memory."""
+    while isinstance(x, np.ndarray):
+        if (
+            isinstance(x, np.memmap)
+            and x.mode != "c"
+            and isinstance(x.base, mmap.mmap)
+            and hasattr(mmap, "MADV_DONTNEED")
+        ):
+            x.base.madvise(mmap.MADV_DONTNEED)
+        x = x.base

@@ -1,0 +1,107 @@
+"""Pixels become what a model takes: its size, its channels in its order and place, and its range."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Sequence
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.preprocessing import Preprocessing
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a row holds a picture. A model may leave the height and width open."""
+
+    channel_axis: int | None  # 0, 2, or None for a grey picture of two axes
+    channels: int
+    height: int | None
+    width: int | None
+
+    @classmethod
+    def of(cls, shape: Sequence[int | None]) -> Layout | None:
+        if len(shape) == 2:
+            return cls(None, 1, shape[0], shape[1])
+        for counts in ((1, 3), (4,)) if len(shape) == 3 else ():
+            for axis, (height, width) in ((0, shape[1:]), (2, shape[:2])):
+                if shape[axis] in counts:
+                    return cls(axis, shape[axis] or 0, height, width)
+        return None
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        size = (self.height, self.width)
+        return {0: (self.channels, *size), 2: (*size, self.channels), None: size}[self.channel_axis]
+
+    def to_channels_last(self, rows: np.ndarray) -> np.ndarray:
+        return rows[..., None] if self.channel_axis is None else np.moveaxis(rows, self.channel_axis + 1, 3)
+
+    def from_channels_last(self, rows: np.ndarray) -> np.ndarray:
+        return rows[..., 0] if self.channel_axis is None else np.moveaxis(rows, 3, self.channel_axis + 1)
+
+
+def final_size(steps: Preprocessing) -> list[int] | None:
+    """The height and width that resizing and cropping give, if they fix one."""
+    return steps.crop or (steps.resize * 2)[:2] if steps.resize else steps.crop
+
+
+def check_fit(steps: Preprocessing, layout: Layout | None) -> None:
+    """Refuse preprocessing that cannot produce the model's input."""
+    size = steps.crop or (steps.resize if steps.resize and len(steps.resize) == 2 else None)
+    if (
+        layout
+        and size
+        and any(own not in (None, new) for own, new in zip((layout.height, layout.width), size))
+    ):
+        raise EdgeTeachError(
+            f"The model takes pictures of {layout.height} × {layout.width}, and --resize and --crop give "
+            f"{size[0]} × {size[1]}. Make them agree."
+        )
+    for name, values in (("mean", steps.mean), ("std", steps.std)):
+        if layout and values and len(values) not in (1, layout.channels):
+            raise EdgeTeachError(
+                f"--{name} has {len(values)} values, and the model takes {layout.channels} channels. "
+                "Give one value, or one for each."
+            )
+
+
+def fitted(picture: Image, steps: Preprocessing, channels: int, height: int, width: int) -> np.ndarray:
+    """(height, width, channels). With neither resize nor crop, a picture of another size is stretched."""
+    from PIL import Image
+
+    picture = picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+    size = picture.size if steps.crop else (width, height)
+    if steps.resize and len(steps.resize) == 2:
+        size = steps.resize[1], steps.resize[0]
+    elif steps.resize:
+        size = (
+            steps.resize[0] * picture.width // min(picture.size),
+            steps.resize[0] * picture.height // min(picture.size),
+        )
+    if size[0] < width or size[1] < height:
+        raise EdgeTeachError(
+            f"A picture of {size[1]} × {size[0]} is too small to crop to {height} × {width}. Give a larger --resize."
+        )
+    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
+    picture = picture.resize(size, Image.Resampling.BILINEAR).crop((left, top, left + width, top + height))
+    return np.asarray(picture).reshape(height, width, channels)
+
+
+def normalised(rows: np.ndarray, steps: Preprocessing, channel_axis: int | None) -> np.ndarray:
+    """Float32 rows in C order. ``channel_axis`` counts within a row."""
+    along = [1] * rows.ndim
+    if channel_axis is not None:
+        along[channel_axis + 1] = -1
+        rows = np.flip(rows, channel_axis + 1) if steps.bgr else rows
+    values = rows.astype(np.float32, order="C")
+    values *= np.float32(steps.scale)
+    if steps.mean:
+        values -= np.array(steps.mean, np.float32).reshape(along)
+    if steps.std:
+        values /= np.array(steps.std, np.float32).reshape(along)
+    return values

@@ -1,0 +1,72 @@
+"""A pool's labels as positions among a model's outputs."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable, Sequence
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.labels import class_names, class_positions
+from edge_teach.pools.pool import Pool
+
+
+def label_positions(pool: Pool, classes: Sequence[str] | None, count: int) -> np.ndarray:
+    """Names are matched by name. Whole numbers are positions, unless the classes are named by numbers too."""
+    y = labels_of(pool)
+    found = class_names(y)
+    if classes and (
+        _are_numbers(classes) or not _are_numbers(found) or (y.dtype.kind == "U" and {*found} <= {*classes})
+    ):
+        known, remedy = classes, f"its classes are {_listed(classes)}. Rename the label, or correct --classes"
+    elif _are_numbers(found):
+        y = y.astype(np.float64)  # a folder may be named 007
+        known = ["-1", "1"] if count == 2 and "-1" in found else [str(n) for n in range(count)]
+        remedy = (
+            f"whole numbers count its outputs from 0 to {count - 1}. Name each output's label with --classes"
+        )
+    elif y.dtype.kind == "f":
+        raise EdgeTeachError(
+            f"The labels of {pool.name} have fractions. For a model of a value, use --loss squared."
+        )
+    else:
+        raise EdgeTeachError(
+            f"The labels of {pool.name} are names ({_listed(found)}), and the model does not name its classes. "
+            "List them in the order of its outputs with --classes."
+        )
+    twice = [name for name in found if known.count(name) > 1]
+    if twice:
+        raise EdgeTeachError(f"The model has two classes named {twice[0]!r}. Tell them apart with --classes.")
+    positions = class_positions(y, known)
+    if positions.min() < 0:
+        raise EdgeTeachError(
+            f"{pool.name} has labels that the model does not know ({_listed(class_names(y[positions < 0]))}): {remedy}."
+        )
+    return positions
+
+
+def label_values(pool: Pool) -> np.ndarray:
+    y = labels_of(pool)
+    if y.dtype.kind not in "iuf":
+        raise EdgeTeachError(
+            f"The model predicts a value, but the labels of {pool.name} are names. Give numbers."
+        )
+    return y.astype(np.float32)
+
+
+def labels_of(pool: Pool) -> np.ndarray:
+    if pool.y is None:
+        raise EdgeTeachError(
+            f"{pool.name} has no labels. Put pictures in a folder for each class, save y beside x, "
+            "or name the labels' column or .npy file with --label."
+        )
+    return pool.y
+
+
+def _are_numbers(names: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?[0-9]+", name) for name in names)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

@@ -1,0 +1,180 @@
+"""Views of scoring, predicting and exporting: terminal text, JSON records and CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+from dataclasses import asdict
+from math import prod
+from typing import Any, Iterable, Sequence
+
+import numpy as np
+
+from edge_teach.report.text import cell, quantity, table
+
+ROWS_SHOWN = 20
+_SCORE_FIELDS = (
+    "teachers loss source_precision agreement provider threads batch_size duration_s energy_j row_latency_s "
+    "row_energy_j energy_reason"
+)
+_PREDICT_FIELDS = "accuracy rmse provider threads inferences inference_latency_s inference_energy_j energy_reason classes files"
+
+
+def counted_record(counted: Sequence[Any], listed: bool) -> dict[str, Any]:
+    total = {"parameters": sum(prod(parameter.shape) for parameter in counted)}
+    return {**total, "counted": [asdict(parameter) for parameter in counted]} if listed else total
+
+
+def counted_text(counted: Sequence[Any], loss: str) -> str:
+    rows = [(p.name, _shape(p.shape), f"{prod(p.shape):,}", p.method) for p in counted]
+    total = f"{counted_record(counted, False)['parameters']:,} parameters in {len(rows)} tensors, with the {loss} loss"
+    return f"{table([('Parameter', 'Shape', 'Count', 'Method'), *rows])}\n{total}"
+
+
+def scores_record(result: Any, explain: bool) -> dict[str, Any]:
+    low, median, high = np.quantile(result.scores, [0, 0.5, 1]).tolist()
+    return {
+        "rows": len(result.scores),
+        "min_score": low,
+        "median_score": median,
+        "max_score": high,
+        **{name: getattr(result, name) for name in _SCORE_FIELDS.split()},
+        **counted_record(result.counted, explain),
+    }
+
+
+def scores_text(result: Any) -> str:
+    record = scores_record(result, False)
+    teacher = f"{record['parameters']:,} parameters, {result.loss} loss"
+    lines = [
+        ("Rows", f"{record['rows']:,}"),
+        ("Teacher", teacher + (f", mean of {result.teachers}" if result.teachers > 1 else "")),
+        ("Scores", "median {median_score:.3g}, from {min_score:.3g} to {max_score:.3g}".format(**record)),
+        (
+            "Agreement",
+            result.agreement is not None and f"{result.agreement:.1%} of the labels are its prediction",
+        ),
+        ("Provider", f"{_provider(result)}, batches of {result.batch_size}"),
+        (
+            "Latency",
+            f"{quantity(result.row_latency_s, 's')} a row, {quantity(result.duration_s, 's')} in all",
+        ),
+        ("Energy", _energy(result.row_energy_j, "a row", result.energy_reason)),
+    ]
+    return table(line for line in lines if line[1])
+
+
+def scores_csv(result: Any) -> bytes:
+    columns = {
+        "file": result.files,
+        "label": _named(result.labels, result.classes),
+        "prediction": _named(result.predictions, result.classes),
+        "loss": result.losses,
+        "score": result.scores,
+    }
+    return _csv(columns)
+
+
+def predictions_record(result: Any) -> dict[str, Any]:
+    return {
+        "rows": len(result.predictions),
+        **{name: getattr(result, name) for name in _PREDICT_FIELDS.split()},
+        "predictions": _named(result.predictions, result.classes),
+        "probabilities": None if result.probabilities is None else result.probabilities.tolist(),
+    }
+
+
+def predictions_text(result: Any) -> str:
+    count = len(result.predictions)
+    columns = {
+        name: values[:ROWS_SHOWN]
+        for name, values in _prediction_columns(result).items()
+        if values is not None
+    }
+    if result.probabilities is not None and len(result.classes) > 2:
+        ranked = (np.argsort(-row, kind="stable")[1:3] for row in result.probabilities[:ROWS_SHOWN])
+        columns["then"] = [
+            ", ".join(f"{result.classes[n]} {row[n]:.3f}" for n in others)
+            for row, others in zip(result.probabilities, ranked)
+        ]
+    if "probability" in columns:
+        columns["probability"] = [f"{p:.3f}" for p in columns["probability"]]
+    shown = [
+        [f"{v:.6g}" if isinstance(v, float) else v for v in row]
+        for row in zip(range(count), *columns.values())
+    ]
+    rest = f"\n... and {count - ROWS_SHOWN:,} more rows: --out FILE.csv or --json gives them all" * (
+        count > ROWS_SHOWN
+    )
+    lines = [
+        ("Accuracy", result.accuracy is not None and f"{result.accuracy:.2%} of {count:,} rows"),
+        ("RMSE", result.rmse is not None and f"{result.rmse:.4g} on {count:,} rows"),
+        ("Provider", _provider(result)),
+        (
+            "Latency",
+            f"{quantity(result.inference_latency_s, 's')} an inference, mean of {result.inferences:,}",
+        ),
+        ("Energy", _energy(result.inference_energy_j, "an inference", result.energy_reason)),
+    ]
+    return f"{table([('row', *columns), *shown])}{rest}\n\n{table(line for line in lines if line[1])}"
+
+
+def predictions_csv(result: Any) -> bytes:
+    return _csv(_prediction_columns(result))
+
+
+def export_text(result: Any) -> str:
+    steps = {name: value for name, value in asdict(result.preprocessing).items() if value}
+    shown = (f"{name} {','.join(f'{v:.4g}' for v in np.ravel(value))}" for name, value in steps.items())
+    classes = result.classes or []
+    compared = f"batches of {' and '.join(map(str, result.batch_sizes))}"
+    return table(
+        [
+            ("Wrote", f"{result.path}, {quantity(result.size_bytes, 'B')}"),
+            (
+                "Model",
+                f"rows of {_shape(result.row_shape)}, {result.outputs} outputs, {result.parameters:,} parameters",
+            ),
+            ("Classes", ", ".join(classes[:10]) + ", ..." * (len(classes) > 10) or "not named"),
+            (
+                "Pictures",
+                "; ".join(shown).replace("bgr 1", "bgr")
+                or "no preprocessing is stored, so it takes floats only",
+            ),
+            ("Checked", f"within {result.difference:.1g} of the source's largest output, on {compared}"),
+        ]
+    )
+
+
+def _prediction_columns(result: Any) -> dict[str, Any]:
+    return {
+        "file": result.files,
+        "label": None if result.labels is None else _named(result.labels, result.classes),
+        "prediction": _named(result.predictions, result.classes),
+        "probability": None if result.probabilities is None else result.probabilities.max(axis=1),
+    }
+
+
+def _named(positions: np.ndarray, classes: Sequence[str] | None) -> list[Any]:
+    return [classes[n] for n in positions] if classes else positions.tolist()
+
+
+def _csv(columns: dict[str, Iterable[Any] | None]) -> bytes:
+    present = {name: values for name, values in columns.items() if values is not None}
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["row", *present])
+    writer.writerows([n, *map(cell, row)] for n, row in enumerate(zip(*present.values())))
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _provider(result: Any) -> str:
+    return f"{result.provider}, {result.threads} thread{'s' * (result.threads > 1)}"
+
+
+def _energy(joules: float | None, each: str, reason: str | None) -> str:
+    return f"not measured. {reason}" if joules is None else f"{quantity(joules, 'J')} {each}"
+
+
+def _shape(sizes: Sequence[int]) -> str:
+    return " x ".join(map(str, sizes)) or "scalar"

@@ -1,0 +1,177 @@
+"""Score each row of a pool by its squared gradient norm under one or more teachers."""
+
+from __future__ import annotations
+
+import io
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Sequence
+
+import numpy as np
+
+from edge_teach.energy.meter import open_meter
+from edge_teach.energy.window import window
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike, write_whole
+from edge_teach.graphs.loading import ModelFile
+from edge_teach.graphs.metadata import Counted, ScorerInfo
+from edge_teach.pools.batches import Progress
+from edge_teach.preprocessing import sizes
+from edge_teach.report.inference import scores_csv
+from edge_teach.runtime import Session
+from edge_teach.selection.scoring import score_rows
+from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch, targets
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Arrays are in pool order. With several teachers they hold the mean, or for classes the majority."""
+
+    scores: np.ndarray  # float64
+    losses: np.ndarray
+    predictions: np.ndarray  # positions among the teacher's outputs, or values
+    labels: np.ndarray  # the same
+    logits: np.ndarray | None
+    features: np.ndarray | None  # the first teacher's
+    files: list[str] | None
+    classes: list[str] | None
+    loss: str
+    counted: list[Counted]  # the first teacher's
+    source_precision: str | None
+    teachers: int
+    provider: str
+    threads: int
+    batch_size: int
+    duration_s: float  # of reading and scoring the rows, without compiling
+    energy_j: float | None
+    energy_reason: str | None  # why it was not measured
+
+    @property
+    def agreement(self) -> float | None:
+        """The share of rows whose label is the teacher's prediction."""
+        return None if self.labels.dtype.kind == "f" else float(np.mean(self.predictions == self.labels))
+
+    @property
+    def row_latency_s(self) -> float:
+        return self.duration_s / len(self.scores)
+
+    @property
+    def row_energy_j(self) -> float | None:
+        return None if self.energy_j is None else self.energy_j / len(self.scores)
+
+
+def score(
+    pool: Any,
+    *,
+    teacher: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    label: str | int | None = None,
+    layers: str | Sequence[str] | None = None,
+    logits: bool = False,
+    features: bool = False,
+    batch_size: int | None = None,
+    provider: str = "auto",
+    threads: int | None = None,
+    root: PathLike = "/",
+    progress: Progress | None = None,
+    **model_options: Any,
+) -> Scores:
+    """``out`` ends in .npy or .csv. ``logits`` and ``features`` keep those too, which takes memory for each row.
+
+    ``model_options`` are classes, loss, resize, crop, bgr, scale, mean and std, as for ``export``.
+    """
+    teachers = [teacher] if isinstance(teacher, (str, os.PathLike)) else list(teacher)
+    if not teachers:
+        raise EdgeTeachError("There is no teacher. Give the path of an ONNX model.")
+    path = check_output(out, (".npy", ".csv"), [pool, label, *teachers]) if out else None
+    meter, opened = open_meter(root), partial(ModelFile, **model_options)
+    rows = pool_for(opened(teachers[0]), pool, label)
+    for other in teachers[1:]:  # now, and not after the first teacher's pass
+        feed_for(opened(other), rows)
+        _check_alike(opened(teachers[0]), opened(other))
+
+    def one_pass(n: int) -> Scores:
+        """A teacher at a time, so that memory does not grow with their number."""
+        model = opened(teachers[n])
+        feed = feed_for(model, rows)
+        scorer = model.scorer(feed.row_shape, layers)
+        del model
+        y, session, info = targets(rows, scorer), Session(scorer.content, provider, threads), scorer.info
+        size = rows_in_batch(batch_size, scorer, session)
+        stage = f"Scoring with teacher {n + 1} of {len(teachers)}" if len(teachers) > 1 else "Scoring"
+        extras = ["logits"] * logits + ["features"] * (features and n == 0)
+        if session.provider != "cpu":  # a GPU's first run builds its kernels
+            score_rows(session, [next(feed.batches(size))], y)
+        with window(meter) as spent:
+            found = score_rows(session, feed.batches(size, stage, progress), y, extras)
+        assert info.scorer and spent.duration_s is not None
+        return Scores(
+            found["score"], found["loss"], found["prediction"], y, found.get("logits"), found.get("features"),
+            feed.files, info.classes, info.scorer.loss, info.scorer.counted, info.source_precision, 1,
+            session.provider, session.threads, size, spent.duration_s, spent.energy_j, spent.reason,
+        )  # fmt: skip
+
+    result = _combined([one_pass(n) for n in range(len(teachers))])
+    if path:
+        write_whole(path, scores_csv(result) if path.suffix.lower() == ".csv" else _npy(result.scores))
+    return result
+
+
+def compile_scorer(
+    teacher: PathLike,
+    path: PathLike | None = None,
+    *,
+    layers: str | Sequence[str] | None = None,
+    shape: str | Sequence[int] | None = None,
+    **model_options: Any,
+) -> ScorerInfo:
+    """Say what a teacher's scorer counts, and write it to ``path`` as a model that needs only onnxruntime."""
+    out = check_output(path, (".onnx",), [teacher]) if path else None
+    scorer = ModelFile(teacher, **model_options).scorer(sizes("shape", shape) if shape else None, layers)
+    if out:
+        write_whole(out, scorer.content)
+    assert scorer.info.scorer
+    return scorer.info.scorer
+
+
+def _check_alike(first: ModelFile, other: ModelFile) -> None:
+    if first.table != other.table or first.info.classes != other.info.classes:
+        raise EdgeTeachError(
+            f"{first.path} and {other.path} differ in their classes or columns, so their scores cannot be averaged. "
+            "Give checkpoints of one teacher."
+        )
+
+
+def _combined(passes: list[Scores]) -> Scores:
+    first = passes[0]
+    if len(passes) == 1:
+        return first
+    if any(p.loss != first.loss or np.shape(p.logits) != np.shape(first.logits) for p in passes):
+        raise EdgeTeachError("The teachers differ in their outputs. Give checkpoints of one teacher.")
+
+    def mean(name: str) -> Any:
+        return None if getattr(first, name) is None else sum(getattr(p, name) for p in passes) / len(passes)
+
+    votes = np.array([p.predictions for p in passes])
+    winners = np.argmax([(votes == vote).sum(axis=0) for vote in votes], axis=0)  # a tie goes to the earlier
+    reason = next((p.energy_reason for p in passes if p.energy_j is None), None)
+    return replace(
+        first,
+        scores=mean("scores"),
+        losses=mean("losses"),
+        logits=mean("logits"),
+        predictions=mean("predictions")
+        if votes.dtype.kind == "f"
+        else votes[winners, np.arange(len(winners))],
+        teachers=len(passes),
+        duration_s=sum(p.duration_s for p in passes),
+        energy_j=None if reason else sum(p.energy_j or 0.0 for p in passes),
+        energy_reason=reason,
+    )
+
+
+def _npy(array: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    np.save(content, array)
+    return content.getvalue()
