@@ -38,9 +38,9 @@ REPEATS = 3
 
 
 def best_time(peer, x, y):
-    """Seconds a row, and the batch size. It doubles until two sizes in a row are slower than the best."""
+    """Seconds a row, and the batch size. It doubles until three doublings have gained under 2%."""
     times, size = {}, 1
-    while size <= len(x) and (len(times) < 2 or size < 8 * min(times, key=times.get)):
+    while size <= len(x) and min(times.values(), default=0) < 0.98 * min(list(times.values())[:-3], default=np.inf):
         samples, end = [], time.perf_counter() + 0.3
         while len(samples) <= REPEATS or time.perf_counter() < end:  # the first warms the allocator up
             start = time.perf_counter()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph, Node
@@ -23,7 +23,18 @@ def squared_gradient_norm(
     varying = _varying(graph, nodes, parameters)
     uses = Counter(name for node in nodes for name in node.inputs)
     arrived: dict[str, list[str]] = defaultdict(list, {output: [seed]})
-    terms, methods = [], {}
+    terms: list[str] = []
+    methods: dict[str, str] = {}
+
+    def square(names: Iterable[str]) -> None:
+        gradients = []
+        for name in names:
+            methods[name] = "direct" if len(arrived[name]) == 1 else "tied"
+            gradients.append(graph.add(arrived.pop(name)))
+        small = [graph.reshape(grad, (1, -1)) for grad in gradients if graph.size(grad) <= SMALL]
+        joined = [graph.op("Concat", *small, axis=1)] if len(small) > 1 else small
+        terms.extend(squared_norm(graph, x) for x in joined + [g for g in gradients if graph.size(g) > SMALL])
+
     for node in reversed(nodes):
         if not any(name in arrived and name in varying for name in node.outputs):
             continue
@@ -43,14 +54,10 @@ def squared_gradient_norm(
                 methods[parameter] = cheapest.method
             else:
                 arrived[name].append(RULES[node.op](graph, node, grad, i))
+        if node.op in NORMS:  # ONNX Runtime follows the order of the terms, so this frees each layer's tensors early
+            square([name for name in parameters if name in arrived and len(arrived[name]) == uses[name]])
 
-    gradients = {name: graph.add(arrived[name]) for name in parameters if name in arrived}
-    methods.update({name: "direct" if len(arrived[name]) == 1 else "tied" for name in gradients})
-    small = [graph.reshape(grad, (1, -1)) for grad in gradients.values() if graph.size(grad) <= SMALL]
-    large = [grad for grad in gradients.values() if graph.size(grad) > SMALL]
-    terms += [
-        squared_norm(graph, grad) for grad in large + ([graph.op("Concat", *small, axis=1)] if small else [])
-    ]
+    square([name for name in parameters if name in arrived])
     if not terms:
         raise EdgeTeachError(
             "The model's output depends on none of the parameters, so every score would be 0."

@@ -36,35 +36,40 @@ def weight_gradient(graph: Graph, node: Node, grad: str) -> str:
     """(1, outputs, inputs in a group, taps)"""
     x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
     (pictures, channels, *size), (outputs, inputs, *_) = graph.shapes[x], graph.shapes[node.inputs[1]]
+    can_share = len(size) > 1 and pictures == windows.stride[0] == 1 < windows.kernel[0]
+    lines, pixels = _shared_shifts(windows) if can_share else (None, _pixels(graph, x, windows))
+
     if groups == channels == outputs > 1:  # one product for each channel would be too small to be fast
         g = _channels_last(graph, grad, 1)
-        taps = _gather(graph, _channels_last(graph, x, 1), _pixels(graph, x, windows).T)
-        products = graph.op("Mul", graph.reshape(taps, (1, -1, *graph.shapes[g][2:])), g)
-        return graph.transpose(graph.reduce("ReduceSum", products, [2]), [0, 3, 2, 1])
-    if len(size) > 1 and pictures == windows.stride[0] == 1 < windows.kernel[0] and channels > FEW_CHANNELS:
-        g, a = _share_the_shifts(graph, node, grad)
+        if lines is not None:
+            g = _gather(graph, graph.reshape(g, (1, 1, windows.count[0], -1)), lines)
+        a = graph.reshape(_gather(graph, _channels_last(graph, x, 1), pixels.T), (1, 1, pixels.shape[1], -1))
+        products = graph.op("Mul", a, graph.reshape(g, (1, -1, 1, graph.shapes[a][3])))
+        sums = graph.reduce("ReduceSum", graph.reshape(products, (1, -1, len(pixels), channels)), [2])
+        return graph.transpose(sums, [0, 3, 2, 1])
+    if lines is not None and channels > FEW_CHANNELS:
+        shifted = _gather(graph, graph.reshape(grad, (*graph.shapes[grad][:3], -1)), lines)
+        g = graph.reshape(shifted, (1, groups, -1, len(pixels)))
+        a = _gather(graph, _channels_last(graph, x, groups), pixels)
     else:
         g, a = by_group(graph, grad, groups), patches(graph, node)
     return graph.swap(graph.reshape(graph.op("MatMul", g, a), (1, outputs, -1, inputs)))
 
 
-def _share_the_shifts(graph: Graph, node: Node, grad: str) -> tuple[str, str]:
-    """Shift the gradient along the first axis and the input along the others: 3 + 3 copies, not 3 × 3."""
-    x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
-    height, rows = windows.size[0], windows.count[0]
-    sources = (
-        np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
-    )
-    lines = graph.reshape(grad, (*graph.shapes[grad][:3], -1))
-    shifted = _gather(graph, lines, np.where((sources >= 0) & (sources < rows), sources, -1))
-    within_rows = replace(
+def _shared_shifts(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+    """Shift the gradient along the first axis and the input along the others: 3 + 3 copies, not 3 × 3.
+
+    Returns the gradient's line that meets each line of the input at each tap, and the pixels within lines.
+    """
+    height = windows.size[0]
+    lines = np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
+    within_lines = replace(
         windows,
         count=np.r_[height, windows.count[1:]],
         kernel=np.r_[1, windows.kernel[1:]],
         before=np.r_[0, windows.before[1:]],
     )
-    a = _gather(graph, _channels_last(graph, x, groups), within_rows.pixels())
-    return graph.reshape(shifted, (1, groups, -1, graph.shapes[a][2])), a
+    return np.where((lines >= 0) & (lines < windows.count[0]), lines, -1), within_lines.pixels()
 
 
 def patch_gram(graph: Graph, node: Node) -> str:
