@@ -26,7 +26,7 @@ import edge_teach
 sys.path.insert(0, str(Path(__file__).parents[1] / "export"))
 import networks
 
-# Without these, glibc hands each large tensor back to the kernel, and the peers take up to three times as long.
+# Without these, glibc hands each large tensor back to the kernel, which slows the peers down.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 MODELS = {  # factory, a row's shape, rows in the pool
     "ResNet-18": (networks.resnet18, (3, 32, 32), 64),
@@ -40,7 +40,9 @@ REPEATS = 3
 def best_time(peer, x, y):
     """Seconds a row, and the batch size. It doubles until three doublings have gained under 2%."""
     times, size = {}, 1
-    while size <= len(x) and min(times.values(), default=0) < 0.98 * min(list(times.values())[:-3], default=np.inf):
+    while size <= len(x) and min(times.values(), default=0) < 0.98 * min(
+        list(times.values())[:-3], default=np.inf
+    ):
         samples, end = [], time.perf_counter() + 0.3
         while len(samples) <= REPEATS or time.perf_counter() < end:  # the first warms the allocator up
             start = time.perf_counter()
@@ -64,7 +66,10 @@ def compare(name, path, threads):
     torch.manual_seed(0)
     model, x, y = settled(factory, shape), torch.randn(count, *shape), torch.randint(10, (count,))
     edge_teach.export(model, x, path)
-    runs = [edge_teach.score((x.numpy(), y.numpy()), teacher=path, provider="cpu", threads=threads) for _ in range(REPEATS)]
+    runs = [
+        edge_teach.score((x.numpy(), y.numpy()), teacher=path, provider="cpu", threads=threads)
+        for _ in range(REPEATS)
+    ]
     ours = min(runs, key=lambda run: run.row_latency_s)
     peers = {}
     for peer_name, make in PEERS.items():
@@ -72,29 +77,56 @@ def compare(name, path, threads):
         np.testing.assert_allclose(peer(x[:4], y[:4]).detach(), ours.scores[:4], rtol=2e-2, err_msg=peer_name)
         peers[peer_name] = best_time(peer, x, y)
     errors = np.abs(ours.scores[:64] / loop(model.double())(x[:64].double(), y[:64]).numpy() - 1)
-    cells = [f"{seconds * 1e3:.3g} ({size})" for seconds, size in [(ours.row_latency_s, ours.batch_size), *peers.values()]]
+    cells = [
+        f"{seconds * 1e3:.3g} ({size})"
+        for seconds, size in [(ours.row_latency_s, ours.batch_size), *peers.values()]
+    ]
     gain = min(peers.values())[0] / ours.row_latency_s
     return [name, *cells, f"**{gain:.2f}x**", f"{np.median(errors):.0e}", f"{np.quantile(errors, 0.99):.0e}"]
 
 
 def peak_memory(path, count, threads):
     """Bytes, for the whole command on a memory-mapped pool, with the allocator as it comes."""
-    np.save(path.with_name("x.npy"), np.random.default_rng(0).random((count, *MODELS["ResNet-18"][1]), np.float32))
+    np.save(
+        path.with_name("x.npy"), np.random.default_rng(0).random((count, *MODELS["ResNet-18"][1]), np.float32)
+    )
     np.save(path.with_name("y.npy"), np.arange(count) % 10)
     # Linux starts a child's peak at its parent's size, so a small process stands between.
     watch = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, "
+        "stdout=subprocess.DEVNULL); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
     )
-    command = [sys.executable, "-c", watch, sys.executable, "-m", "edge_teach", "score", path.with_name("x.npy")]
-    command += ["--teacher", path, "--out", path.with_name("scores.npy"), "--provider", "cpu", "--threads", str(threads)]
-    return int(subprocess.check_output(command, env={k: v for k, v in os.environ.items() if k not in ALLOCATOR}))
+    command = [
+        sys.executable,
+        "-c",
+        watch,
+        sys.executable,
+        "-m",
+        "edge_teach",
+        "score",
+        path.with_name("x.npy"),
+    ]
+    command += [
+        "--teacher",
+        path,
+        "--out",
+        path.with_name("scores.npy"),
+        "--provider",
+        "cpu",
+        "--threads",
+        str(threads),
+    ]
+    return int(
+        subprocess.check_output(command, env={k: v for k, v in os.environ.items() if k not in ALLOCATOR})
+    )
 
 
 def main():
     if not ALLOCATOR.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, **ALLOCATOR})
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--models", type=lambda text: text.split(","), default=list(MODELS))
     args = parser.parse_args()
@@ -102,17 +134,32 @@ def main():
         parser.error(f"the models are {', '.join(MODELS)}")
     torch.set_num_threads(args.threads)
     warnings.filterwarnings("ignore", "Full backward hook")
-    header = ["ms a row (batch size)", "edge-teach", *PEERS, "Over the fastest", "Median error", "99th percentile"]
+    header = [
+        "ms a row (batch size)",
+        "edge-teach",
+        *PEERS,
+        "Over the fastest",
+        "Median error",
+        "99th percentile",
+    ]
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:
-            print("| " + " | ".join(compare(name, Path(folder, f"{name}.onnx"), args.threads)) + " |", flush=True)
+            print(
+                "| " + " | ".join(compare(name, Path(folder, f"{name}.onnx"), args.threads)) + " |",
+                flush=True,
+            )
         if "ResNet-18" in args.models:
-            peaks = (f"{peak_memory(Path(folder, 'ResNet-18.onnx'), n, args.threads) / 1e6:.0f} MB for {n:,} rows" for n in (100, 2000))
+            peaks = (
+                f"{peak_memory(Path(folder, 'ResNet-18.onnx'), n, args.threads) / 1e6:.0f} MB for {n:,} rows"
+                for n in (100, 2000)
+            )
             print(f"\nPeak memory of `edge-teach score` with ResNet-18: {', '.join(peaks)}.")
     from edge_teach.runtime import VERSION
 
-    print(f"\nThreads: {args.threads}. ONNX Runtime {VERSION}, torch {torch.__version__}, {platform.machine()}.")
+    print(
+        f"\nThreads: {args.threads}. ONNX Runtime {VERSION}, torch {torch.__version__}, {platform.machine()}."
+    )
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def vmap(model):
 
 
 class _EvalBatchNorm(nn.Module):
-    """Opacus refuses BatchNorm and skips layers in eval mode, so it gets this equal layer with a fast rule."""
+    """Opacus refuses BatchNorm and skips layers in eval mode, so it gets this twin with a fast rule."""
 
     def __init__(self, layer):
         super().__init__()

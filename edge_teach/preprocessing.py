@@ -43,8 +43,8 @@ class Preprocessing:
             return replace(new, scale=1 / 255 if largest < 1 else 1.0)
         if new.scale is not None and largest > 255 * new.scale * 1.01:
             raise EdgeTeachError(
-                f"--scale puts pixels between 0 and {255 * new.scale:.3g}, but --mean or --std is {largest:g}. "
-                "Give them for the scaled pixels, or use --scale 1."
+                f"--scale puts pixels between 0 and {255 * new.scale:.3g}, but --mean or --std is "
+                f"{largest:g}. Give them for the scaled pixels, or use --scale 1."
             )
         return new
 

@@ -1,6 +1,6 @@
 """Train a reference teacher or student on a pool of small pictures, and export its converged checkpoints.
 
-    python export/train.py cifar10.npz --recipe paper --out teacher
+python export/train.py cifar10.npz --recipe paper --out teacher
 """
 
 from __future__ import annotations
@@ -37,17 +37,26 @@ BATCH_SIZE = 100
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("pool", help="NPZ, NPY or IDX with uint8 pictures, grey or with the colours last")
     parser.add_argument("--recipe", choices=RECIPES, required=True)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
     parser.add_argument("--checkpoints", type=int, help="in place of the recipe's")
-    parser.add_argument("--classes", type=lambda text: text.split(","), help="names for the labels, in rising order")
+    parser.add_argument(
+        "--classes", type=lambda text: text.split(","), help="names for the labels, in rising order"
+    )
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     recipe, pool = RECIPES[args.recipe], edge_teach.load_pool(args.pool)
-    if pool.y is None or len(pool.x.shape) < 3 or pool.x.dtype != np.uint8 or pool.x.shape[3:] not in ((), (1,), (3,)):
+    if (
+        pool.y is None
+        or len(pool.x.shape) < 3
+        or pool.x.dtype != np.uint8
+        or pool.x.shape[3:] not in ((), (1,), (3,))
+    ):
         parser.error(f"{args.pool} must hold labels and uint8 pictures, grey or with the colours last")
     labels = class_names(pool.y)
     if args.classes and len(args.classes) != len(labels):
@@ -60,7 +69,12 @@ def main() -> None:
     x, y = _tensors(pool, labels)
     sample = x[:: max(len(x) // 5000, 1)] / 255
     mean, std = sample.mean((0, 2, 3), keepdim=True), sample.std((0, 2, 3), keepdim=True)
-    stored = {"classes": args.classes or labels, "scale": 1 / 255, "mean": mean.flatten().tolist(), "std": std.flatten().tolist()}
+    stored = {
+        "classes": args.classes or labels,
+        "scale": 1 / 255,
+        "mean": mean.flatten().tolist(),
+        "std": std.flatten().tolist(),
+    }
     module, epochs = recipe.network(x.shape[1], len(labels)), args.epochs or recipe.epochs
     kept = range(epochs, 0, -2)[: args.checkpoints or recipe.checkpoints]
     for epoch, loss in _train(module, x, y, mean, std, epochs):
@@ -70,7 +84,8 @@ def main() -> None:
             torch.save(module.state_dict(), path.with_suffix(".pt"))
             edge_teach.export(module, (sample[:3] - mean) / std, path, **stored)
             if pool.test is not None and pool.test.y is not None:
-                print(f"{path}: test accuracy {edge_teach.predict(path, pool.test, classes=labels).accuracy:.2%}")
+                accuracy = edge_teach.predict(path, pool.test, classes=labels).accuracy
+                print(f"{path}: test accuracy {accuracy:.2%}")
 
 
 def _tensors(pool, labels):
@@ -105,7 +120,9 @@ def _augmented(x):
     margin = height // 8
     corners = torch.randint(2 * margin + 1, (len(x), 2)).tolist()
     padded = nn.functional.pad(x, [margin] * 4)
-    x = torch.stack([row[:, top : top + height, left : left + width] for row, (top, left) in zip(padded, corners)])
+    x = torch.stack(
+        [row[:, top : top + height, left : left + width] for row, (top, left) in zip(padded, corners)]
+    )
     return torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x, x.flip(3))
 
 

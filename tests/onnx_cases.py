@@ -16,7 +16,9 @@ from edge_teach.graphs.network import normalise
 from edge_teach.graphs.scorer import compile_scorer
 from edge_teach.runtime import Session
 
-CUDA_OPERATORS = set((Path(__file__).parent / "scoring" / "cuda_operators.txt").read_text().split("\n\n")[1].split())
+CUDA_OPERATORS = set(
+    (Path(__file__).parent / "scoring" / "cuda_operators.txt").read_text().split("\n\n")[1].split()
+)
 
 
 def build(body, shape, opset=13, dtype="float", batch="N", **stored):
@@ -40,7 +42,11 @@ def with_head(body, shape, opset=13, **stored):
     """Put a dense layer on each side of a body that computes ``z`` from ``h``, so that gradients cross it."""
     body = f"h = MatMul(x, first) {body} flat = Flatten(z)"
     stored = {"first": (shape[-1], shape[-1]), **stored}
-    width = _evaluator(build(f"{body} out = Identity(flat)", shape, opset, **stored)).run(None, {"x": rows(shape, 1).astype(float)})[0].size
+    width = (
+        _evaluator(build(f"{body} out = Identity(flat)", shape, opset, **stored))
+        .run(None, {"x": rows(shape, 1).astype(float)})[0]
+        .size
+    )
     head = np.random.default_rng(2).normal(size=(width, 3)) / np.sqrt(width)
     return build(f"{body} out = MatMul(flat, head)", shape, opset, head=head, **stored)
 
@@ -72,7 +78,9 @@ def oracle(model, x, y, parameters, loss=cross_entropy):
     for name in parameters:
         value = next(numpy_helper.to_array(t) for t in model.graph.initializer if t.name == name)
         for step in 1e-6 * np.eye(value.size).reshape(-1, *value.shape):
-            up, down = (evaluator.run(None, {"x": x, name: value + s})[0].reshape(len(x), -1) for s in (step, -step))
+            up, down = (
+                evaluator.run(None, {"x": x, name: value + s})[0].reshape(len(x), -1) for s in (step, -step)
+            )
             total += ((loss(up, y) - loss(down, y)) / 2e-6) ** 2
     return total
 
@@ -97,7 +105,9 @@ def _evaluator(model):
         for attribute in node.attribute:
             if node.op_type == "Cast" and attribute.i == onnx.TensorProto.FLOAT:
                 attribute.i = onnx.TensorProto.DOUBLE
-    return ReferenceEvaluator(model, new_ops=[Conv, MaxPool, AveragePool, Erf, BatchNormalization, LayerNormalization])
+    return ReferenceEvaluator(
+        model, new_ops=[Conv, MaxPool, AveragePool, Erf, BatchNormalization, LayerNormalization]
+    )
 
 
 # onnx's own versions of these round to float32, or slip on some attributes.
@@ -113,13 +123,17 @@ def _taps(node, x, kernel, fill):
         total = np.maximum((-(-size // strides) - 1) * strides + extent - size, 0)
         before = total // 2 if attrs["auto_pad"] == b"SAME_UPPER" else total - total // 2
         after = total - before
-    count = (np.ceil if attrs.get("ceil_mode") else np.floor)((size + before + after - extent) / strides).astype(int) + 1
+    count = (np.ceil if attrs.get("ceil_mode") else np.floor)(
+        (size + before + after - extent) / strides
+    ).astype(int) + 1
     if attrs.get("ceil_mode"):
         count -= (count - 1) * strides >= size + before
     x = np.pad(x, [(0, 0), (0, 0), *zip(before, after)], constant_values=fill)
     x = np.pad(x, [(0, 0), (0, 0), *((0, stride) for stride in strides)], constant_values=np.nan)
     starts = [np.array(tap) * dilations for tap in np.ndindex(*kernel)]
-    return np.stack([x[(..., *map(slice, start, start + (count - 1) * strides + 1, strides))] for start in starts])
+    return np.stack(
+        [x[(..., *map(slice, start, start + (count - 1) * strides + 1, strides))] for start in starts]
+    )
 
 
 class Conv(OpRun):
@@ -138,7 +152,9 @@ class MaxPool(OpRun):
 
 class AveragePool(OpRun):
     def _run(self, x, kernel_shape=None, count_include_pad=0, **_):
-        return (np.nanmean(_taps(self.onnx_node, x, kernel_shape, 0 if count_include_pad else np.nan), axis=0),)
+        return (
+            np.nanmean(_taps(self.onnx_node, x, kernel_shape, 0 if count_include_pad else np.nan), axis=0),
+        )
 
 
 class Erf(OpRun):

@@ -40,9 +40,21 @@ def export(
 
     with redirect_stdout(sys.stderr):  # a factory may print
         result = workflow.export(
-            source, example, out, shape=shape, checkpoint=checkpoint, arguments=dict(map(_argument, arg)),
-            classes=classes, loss=loss, resize=resize, crop=crop, bgr=bgr, scale=scale, mean=mean, std=std,
-        )  # fmt: skip
+            source,
+            example,
+            out,
+            shape=shape,
+            checkpoint=checkpoint,
+            arguments=dict(map(_argument, arg)),
+            classes=classes,
+            loss=loss,
+            resize=resize,
+            crop=crop,
+            bgr=bgr,
+            scale=scale,
+            mean=mean,
+            std=std,
+        )
     if json:
         return print_json(asdict(result))
     print(export_text(result))

@@ -33,10 +33,24 @@ def predict(
 
     with progress_bar() as progress:
         result = workflow.predict(
-            file, rows, out=out, label=label, batch_size=batch_size, provider=provider, threads=threads, root=root,
-            progress=progress, classes=classes, loss=loss, resize=resize, crop=crop, bgr=bgr, scale=scale, mean=mean,
+            file,
+            rows,
+            out=out,
+            label=label,
+            batch_size=batch_size,
+            provider=provider,
+            threads=threads,
+            root=root,
+            progress=progress,
+            classes=classes,
+            loss=loss,
+            resize=resize,
+            crop=crop,
+            bgr=bgr,
+            scale=scale,
+            mean=mean,
             std=std,
-        )  # fmt: skip
+        )
     if json:
         return print_json(predictions_record(result))
     print(predictions_text(result))

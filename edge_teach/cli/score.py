@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import List, Optional
+from typing import Any, List, Optional
 
 import typer
 
@@ -49,14 +49,19 @@ def score(
     from edge_teach.report import inference as views
     from edge_teach.workflows import score as workflow
 
-    stored = {"classes": classes, "loss": loss, "resize": resize, "crop": crop, "bgr": bgr}
+    stored: dict[str, Any] = {"classes": classes, "loss": loss, "resize": resize, "crop": crop, "bgr": bgr}
     stored.update(scale=scale, mean=mean, std=std, layers=layers)
     if save_scorer or not pool:
         scorer = workflow.compile_scorer(teacher[0], save_scorer, shape=shape, **stored)
         counted, loss = scorer.counted, scorer.loss
         record, text = {"loss": loss, **views.counted_record(counted, explain)}, []
     if pool:
-        running = {"batch_size": batch_size, "provider": provider, "threads": threads, "root": root}
+        running: dict[str, Any] = {
+            "batch_size": batch_size,
+            "provider": provider,
+            "threads": threads,
+            "root": root,
+        }
         with progress_bar() as progress:
             result = workflow.score(
                 pool, teacher=teacher, out=out, label=label, progress=progress, **running, **stored

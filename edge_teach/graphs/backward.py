@@ -54,7 +54,9 @@ def squared_gradient_norm(
                 methods[parameter] = cheapest.method
             else:
                 arrived[name].append(RULES[node.op](graph, node, grad, i))
-        if node.op in NORMS:  # ONNX Runtime follows the order of the terms, so this frees each layer's tensors early
+        if (
+            node.op in NORMS
+        ):  # ONNX Runtime follows the order of the terms, so this frees each layer's tensors early
             square([name for name in parameters if name in arrived and len(arrived[name]) == uses[name]])
 
     square([name for name in parameters if name in arrived])

@@ -16,15 +16,22 @@ from onnx import helper, numpy_helper
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph, Node, Shape, type_proto
 
-BROADCASTING = frozenset(
-    ["Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Clip", "Cos", "Cosh", "Div", "Elu", "Equal", "Erf", "Exp", "Expand", "Floor", "Greater", "GreaterOrEqual", "HardSigmoid", "IsInf", "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Sqrt", "Sub", "Tan", "Tanh", "ThresholdedRelu", "Where", "Xor"]
-)
-ALONG_AXES = frozenset(
-    ["ArgMax", "ArgMin", "Concat", "Gather", "GatherElements", "Hardmax", "LogSoftmax", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements", "Slice", "Softmax", "Tile", "TopK", "Transpose"]
-)
-BATCH_FIRST = frozenset(
-    ["AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool", "GlobalLpPool", "LpPool", "LRN", "MaxPool", "Resize", "SpaceToDepth"]
-)
+BROADCASTING = frozenset([
+    "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Clip", "Cos",
+    "Cosh", "Div", "Elu", "Equal", "Erf", "Exp", "Expand", "Floor", "Greater", "GreaterOrEqual",
+    "HardSigmoid", "IsInf", "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul",
+    "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign",
+    "Sin", "Sinh", "Softplus", "Sqrt", "Sub", "Tan", "Tanh", "ThresholdedRelu", "Where", "Xor",
+])  # fmt: skip  # fmt: skip
+ALONG_AXES = frozenset([
+    "ArgMax", "ArgMin", "Concat", "Gather", "GatherElements", "Hardmax", "LogSoftmax", "Pad", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements", "Slice",
+    "Softmax", "Tile", "TopK", "Transpose",
+])  # fmt: skip  # fmt: skip
+BATCH_FIRST = frozenset([
+    "AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool",
+    "GlobalLpPool", "LpPool", "LRN", "MaxPool", "Resize", "SpaceToDepth",
+])  # fmt: skip  # fmt: skip
 RECURRENT = frozenset(["GRU", "LSTM", "RNN"])
 OPERATORS = BROADCASTING | ALONG_AXES | BATCH_FIRST | RECURRENT | {"Reshape"}
 
@@ -150,7 +157,9 @@ class _Batcher:
                 value is not None and value.ndim and not any(value.strides)
             ):  # one number, which is stored once
                 return self._op("Expand", self._static(self.graph.constant(value.flat[0])), target)
-            return self._op("Expand", self._op("Reshape", self._static(tensor), self._integers([1, *shape])), target)
+            return self._op(
+                "Expand", self._op("Reshape", self._static(tensor), self._integers([1, *shape])), target
+            )
         name, held = self.held[tensor]
         return name if held == tuple(shape) else self._op("Reshape", name, self._integers([0, *shape]))
 

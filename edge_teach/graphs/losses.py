@@ -22,7 +22,7 @@ class Loss(NamedTuple):
 
 
 def find_head(graph: Graph, output: str, loss: str | None) -> tuple[str, str]:
-    """The tensor (1, outputs) that the loss acts on, and the loss: by default, the one that suits the model."""
+    """The tensor (1, outputs) that the loss acts on, and its name. The default suits the model."""
     shape, count = graph.shapes[output], graph.size(output)
     if count != max(shape):
         raise EdgeTeachError(
@@ -77,7 +77,7 @@ def softmax(graph: Graph, logits: str, y: str) -> Loss:
 
 
 def logistic(graph: Graph, logits: str, y: str) -> Loss:
-    """Binary cross-entropy. With several outputs, it is summed over them, and the label's output should be 1."""
+    """Binary cross-entropy. Over several outputs it is summed, with 1 as the target of the label's."""
     against = _against(graph, logits, y)
     values, log_errors = _logistic(graph, graph.op("Mul", logits, against))
     top = graph.reduce("ReduceMax", log_errors, [1])

@@ -93,6 +93,7 @@ def _filled(sizes: Sequence[int | None], given: Sequence[int] | None) -> Sequenc
         )
     if len(given) != len(sizes) or any(size not in (None, other) for size, other in zip(sizes, given)):
         raise EdgeTeachError(
-            f"The model takes rows of {shown}, and these are {' × '.join(map(str, given))}. Give rows that fit it."
+            f"The model takes rows of {shown}, and these are {' × '.join(map(str, given))}. Give rows that "
+            "fit it."
         )
     return given

@@ -21,6 +21,7 @@ LAYERS = {
     "RNN": (1, 2, 3),
 }
 COMBINING = ("Add", "Concat", "Mul", "Sub")
+MASKED = -1e4  # a constant that reaches this low is an attention mask
 
 
 def find_parameters(graph: Graph, output: str) -> list[str]:
@@ -43,7 +44,7 @@ def find_parameters(graph: Graph, output: str) -> list[str]:
                 found += [s for s in stored if graph.size(s) > 1] or stored[: graph.size(name) == 1]
                 is_after = True
             elif is_after and node.op in COMBINING:
-                found += [s for s in stored if graph.size(s) > 1]
+                found += [s for s in stored if graph.size(s) > 1 and graph.value(s).min() > MASKED]
         if is_after:
             after_layer.update(node.outputs)
     return list(dict.fromkeys(found))
@@ -100,7 +101,9 @@ def choose(graph: Graph, output: str, parameters: Sequence[str], layers: Sequenc
 
 def _from_last_layer(graph: Graph, output: str, parameters: Sequence[str]) -> set[str]:
     """The last layer's weight, and the parameters that act after it."""
-    last, picked, reached = last_layer(graph, output, parameters), set(), set()
+    last = last_layer(graph, output, parameters)
+    picked: set[str] = set()
+    reached: set[str] = set()
     for node in graph.needed_for([output]):
         if node is last or reached.intersection(node.inputs):
             reached.update(node.outputs)

@@ -40,7 +40,8 @@ def read_model(path: PathLike) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.graph.output:
         raise EdgeTeachError(
-            f"{path} is not an ONNX model, or is damaged. Copy it again; a torch model needs `edge-teach export`."
+            f"{path} is not an ONNX model, or is damaged. Copy it again. A torch checkpoint needs its code: "
+            "edge-teach export module:factory --checkpoint FILE"
         )
     try:
         for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
@@ -49,8 +50,8 @@ def read_model(path: PathLike) -> onnx.ModelProto:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise EdgeTeachError(
-            f"The weights of {path} are in a second file that cannot be read ({' '.join(str(error).split())}). "
-            "Put that file itself in the model's folder."
+            f"The weights of {path} are in a second file that cannot be read "
+            f"({' '.join(str(error).split())}). Put that file itself in the model's folder."
         ) from None
     return model
 
@@ -74,8 +75,8 @@ def only_input(model: onnx.ModelProto) -> Input:
     found = inputs_of(model)
     if len(found) != 1:
         raise EdgeTeachError(
-            f"The model has {len(found)} inputs ({', '.join(i.name for i in found)}), and a pool's row fills one. "
-            "Wrap it in a model that computes the others from it, and export that."
+            f"The model has {len(found)} inputs ({', '.join(i.name for i in found)}), and a pool's row "
+            "fills one. Wrap it in a model that computes the others from it, and export that."
         )
     return found[0]
 

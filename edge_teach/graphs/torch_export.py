@@ -52,23 +52,31 @@ def from_torch(
     run(example[:1])
     model = _trace(module, torch.tensor(example[:1]))
     names = _one_name_each(module, model)
-    embeddings = (
-        m for m in module.modules() if isinstance(m, torch.nn.Embedding) and m.padding_idx is not None
-    )
-    padding = {names[id(m.weight)]: m.padding_idx for m in embeddings if id(m.weight) in names}
+    padding = {
+        names[id(layer.weight)]: layer.padding_idx
+        for layer in module.modules()
+        if isinstance(layer, torch.nn.Embedding)
+        and layer.padding_idx is not None
+        and id(layer.weight) in names
+    }
     write_info(model, ModelInfo(parameters=list(names.values()), padding_tokens=padding or None))
     network = normalise(model)
+    _check_none_lost(module, example, {key for key, name in names.items() if name in network.parameters})
+    return network, run
+
+
+def _check_none_lost(module: torch.nn.Module, example: np.ndarray, kept: set[int]) -> None:
     module.requires_grad_().zero_grad()
     with torch.enable_grad():
         total = module(torch.tensor(example[:1])).sum()
     if total.requires_grad:
         total.backward()
     for name, parameter in module.named_parameters():
-        if parameter.grad is not None and parameter.grad.any() and names.get(id(parameter)) not in network.parameters:
+        if parameter.grad is not None and parameter.grad.any() and id(parameter) not in kept:
             raise EdgeTeachError(
-                f"The export lost the parameter {name}, so scores would leave it out. Replace the layer that holds it."
+                f"The export lost the parameter {name}, so scores would leave it out. Replace the layer "
+                "that holds it."
             )
-    return network, run
 
 
 def _trace(module: torch.nn.Module, row: torch.Tensor) -> onnx.ModelProto:

@@ -61,5 +61,6 @@ def load_checkpoint(module: torch.nn.Module, path: PathLike) -> None:
     except RuntimeError as error:
         reason = " ".join(str(error).split()).partition(": ")[2][:300].rstrip(". ")
         raise EdgeTeachError(
-            f"{path} does not fit the module: {reason}. Give the factory and --arg values that it was trained with."
+            f"{path} does not fit the module: {reason}. Give the factory and --arg values that it was "
+            "trained with."
         ) from None

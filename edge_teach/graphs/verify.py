@@ -21,7 +21,7 @@ TOLERANCES = {None: 1e-3, "float16": 5e-2, "quantised": np.inf}
 
 def verify(network: Network, converted: bytes, source: Runner, example: np.ndarray | None = None) -> float:
     """The largest difference at two batch sizes, as a share of the source's largest output."""
-    session = Session(converted, "cpu", threads=1, optimise=False)
+    session = Session(converted, "cpu", threads=1)
     worst = 0.0
     for count in BATCH_SIZES:
         x = _rows(network, count, example)
@@ -39,8 +39,9 @@ def verify(network: Network, converted: bytes, source: Runner, example: np.ndarr
         )
         if not gap <= TOLERANCES[network.info.source_precision]:
             raise EdgeTeachError(
-                f"The converted model differs from its source on a batch of {count} (by {gap:.2g} of its largest "
-                "output). Check that nothing in it is random, and that it never mixes the rows of a batch."
+                f"The converted model differs from its source on a batch of {count} (by {gap:.2g} of its "
+                "largest output). Check that nothing in it is random, and that it never mixes the rows of "
+                "a batch."
             )
         worst = max(worst, float(gap))
     return worst

@@ -30,7 +30,7 @@ def batch_size(row_bytes: int, provider: str, threads: int) -> int:
 
 
 class Feed:
-    """A pool's rows as one model takes them. ``row_shape`` has the sizes that the model left open filled in."""
+    """A pool's rows as one model takes them. ``row_shape`` fills in the sizes that it leaves open."""
 
     def __init__(
         self,
@@ -71,12 +71,12 @@ class Feed:
         height, width = layout.height, layout.width
         if not (height and width):
             height, width = final_size(self.steps) or self._first_size()
-        self.target = channels, height, width = layout.channels, height, width
+        self.target = layout.channels, height, width
         self.ours = replace(layout, height=height, width=width)
         if len(shape) == 1 and shape[0] != height * width:  # for colour, the order of the values is unknown
             raise EdgeTeachError(
-                f"The model takes flat rows of {shape[0]}, and a grey picture of {height} × {width} does not fill "
-                "one. Give --resize, or arrays in the order that the model was trained on."
+                f"The model takes flat rows of {shape[0]}, and a grey picture of {height} × {width} does "
+                "not fill one. Give --resize, or arrays in the order that the model was trained on."
             )
         return (height * width,) if len(shape) == 1 else tuple(filter(None, self.ours.shape))
 
@@ -131,20 +131,20 @@ class Feed:
         dtype, name = self.pool.x.dtype, self.pool.name
         if dtype != np.int8:
             self.quantisation = None
+        is_scaled = self.steps.scale not in (None, 1) or self.steps.mean or self.steps.std
         if self.are_pixels:
             check_fit(self.steps, self.ours or Layout(None, 1, None, None))
-        elif self.dtype.kind == "f" and dtype.kind in "iu" and not self.quantisation:
-            if self.steps.scale not in (None, 1) or self.steps.mean or self.steps.std:
-                raise EdgeTeachError(
-                    f"{name} holds {dtype}, so it is not clear whether the model's preprocessing applies. "
-                    "Save pixels as uint8, and values that are ready for the model as float32."
-                )
+        elif is_scaled and self.dtype.kind == "f" and dtype.kind in "iu" and not self.quantisation:
+            raise EdgeTeachError(
+                f"{name} holds {dtype}, so it is not clear whether the model's preprocessing applies. "
+                "Save pixels as uint8, and values that are ready for the model as float32."
+            )
 
     def _arrays(self, rows: slice) -> np.ndarray:
         x = self.pool.x[rows].toarray() if is_sparse(self.pool.x) else self.pool.x[rows]
         if self.are_pixels:
             return normalised(
-                x.reshape(-1, *self.row_shape), self.steps, self.ours and self.ours.channel_axis
+                x.reshape(-1, *self.row_shape), self.steps, self.ours.channel_axis if self.ours else None
             )
         if self.moves and self.theirs and self.ours:
             x = self.ours.from_channels_last(self.theirs.to_channels_last(x))

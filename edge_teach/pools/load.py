@@ -55,7 +55,8 @@ def load_pool(source: Any, *, label: str | int | None = None, like: Schema | Non
 def _read(path: Path, label: str | int | None, like: Schema | None) -> Pool:
     if not path.is_file() and not path.is_dir():
         raise EdgeTeachError(
-            f"There is no file {path}. Give a LIBSVM, CSV, TSV, NPZ, NPY or IDX file, or a folder of pictures."
+            f"There is no file {path}. Give a LIBSVM, CSV, TSV, NPZ, NPY or IDX file, or a folder of "
+            "pictures."
         )
     try:
         if path.is_dir() or is_picture(path):

@@ -37,7 +37,8 @@ def _mapped(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         raise EdgeTeachError(
-            f"{path} cannot be read ({error}). Save a plain array with numpy.save; for text use y.astype(str)."
+            f"{path} cannot be read ({error}). Save a plain array with numpy.save; for text use "
+            "y.astype(str)."
         ) from None
 
 

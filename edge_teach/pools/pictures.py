@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Pillow's EPS reader runs a program
-_ENDINGS = frozenset(["avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp"])
+_ENDINGS = frozenset([
+    "avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif",
+    "tiff", "webp",
+])  # fmt: skip
 _SYSTEM_FILES = frozenset(["$recycle.bin", "@eadir", "__macosx", "desktop.ini", "lost+found", "thumbs.db"])
 
 
@@ -60,17 +63,17 @@ class Pictures:
         return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
 
 
-def is_picture(path: Path) -> bool:
-    return path.suffix[1:].lower() in _ENDINGS
+def is_picture(path: Path | str) -> bool:
+    return os.path.splitext(path)[1][1:].lower() in _ENDINGS
 
 
 def read_pictures(path: Path) -> Pool:
-    """One picture, a folder of them, or a folder of class folders. Rows are sorted by folder, then by name."""
+    """One picture, a folder of them, or a folder of class folders. Rows are sorted by folder and name."""
     if path.is_file():
         return Pool(Pictures(path.parent, [path.name]), None, str(path))
-    files, others = [], []
-    for parts in _walk(path, frozenset()):
-        (files if is_picture(Path(parts[-1])) else others).append(parts)
+    found = _walk(path, frozenset())
+    files = [parts for parts in found if is_picture(parts[-1])]
+    others = [parts for parts in found if not is_picture(parts[-1])]
     if others:
         log.warning(
             "%d files in %s are not pictures and are left out, such as %r.",
@@ -85,7 +88,8 @@ def read_pictures(path: Path) -> Pool:
     loose = [parts[0] for parts in files if len(parts) == 1]
     if loose and len(loose) < len(files):
         raise EdgeTeachError(
-            f"{path} has class folders, but {loose[0]!r} is in none of them. Move it to its class, or out of the pool."
+            f"{path} has class folders, but {loose[0]!r} is in none of them. Move it to its class, or out "
+            "of the pool."
         )
     labels = None if loose else np.array([parts[0] for parts in files])
     return Pool(Pictures(path, ["/".join(parts) for parts in files]), labels, str(path))

@@ -85,7 +85,8 @@ def fitted(picture: Image, steps: Preprocessing, channels: int, height: int, wid
         )
     if size[0] < width or size[1] < height:
         raise EdgeTeachError(
-            f"A picture of {size[1]} × {size[0]} is too small to crop to {height} × {width}. Give a larger --resize."
+            f"A picture of {size[1]} × {size[0]} is too small to crop to {height} × {width}. Give a larger "
+            "--resize."
         )
     left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
     picture = picture.resize(size, Image.Resampling.BILINEAR).crop((left, top, left + width, top + height))

@@ -32,8 +32,8 @@ def label_positions(pool: Pool, classes: Sequence[str] | None, count: int) -> np
         )
     else:
         raise EdgeTeachError(
-            f"The labels of {pool.name} are names ({_listed(found)}), and the model does not name its classes. "
-            "List them in the order of its outputs with --classes."
+            f"The labels of {pool.name} are names ({_listed(found)}), and the model does not name its "
+            "classes. List them in the order of its outputs with --classes."
         )
     twice = [name for name in found if known.count(name) > 1]
     if twice:
@@ -41,7 +41,8 @@ def label_positions(pool: Pool, classes: Sequence[str] | None, count: int) -> np
     positions = class_positions(y, known)
     if positions.min() < 0:
         raise EdgeTeachError(
-            f"{pool.name} has labels that the model does not know ({_listed(class_names(y[positions < 0]))}): {remedy}."
+            f"{pool.name} has labels that the model does not know "
+            f"({_listed(class_names(y[positions < 0]))}): {remedy}."
         )
     return positions
 

@@ -14,10 +14,13 @@ from edge_teach.report.text import cell, quantity, table
 
 ROWS_SHOWN = 20
 _SCORE_FIELDS = (
-    "teachers loss source_precision agreement provider threads batch_size duration_s energy_j row_latency_s "
-    "row_energy_j energy_reason"
-)
-_PREDICT_FIELDS = "accuracy rmse provider threads inferences inference_latency_s inference_energy_j energy_reason classes files"
+    "teachers", "loss", "source_precision", "agreement", "provider", "threads", "batch_size", "duration_s",
+    "energy_j", "row_latency_s", "row_energy_j", "energy_reason",
+)  # fmt: skip
+_PREDICT_FIELDS = (
+    "accuracy", "rmse", "provider", "threads", "inferences", "inference_latency_s", "inference_energy_j",
+    "energy_reason", "classes", "files",
+)  # fmt: skip
 
 
 def counted_record(counted: Sequence[Any], listed: bool) -> dict[str, Any]:
@@ -27,8 +30,9 @@ def counted_record(counted: Sequence[Any], listed: bool) -> dict[str, Any]:
 
 def counted_text(counted: Sequence[Any], loss: str) -> str:
     rows = [(p.name, _shape(p.shape), f"{prod(p.shape):,}", p.method) for p in counted]
-    total = f"{counted_record(counted, False)['parameters']:,} parameters in {len(rows)} tensors, with the {loss} loss"
-    return f"{table([('Parameter', 'Shape', 'Count', 'Method'), *rows])}\n{total}"
+    listed = table([("Parameter", "Shape", "Count", "Method"), *rows])
+    total = counted_record(counted, False)["parameters"]
+    return f"{listed}\n{total:,} parameters in {len(rows)} tensors, with the {loss} loss"
 
 
 def scores_record(result: Any, explain: bool) -> dict[str, Any]:
@@ -38,7 +42,7 @@ def scores_record(result: Any, explain: bool) -> dict[str, Any]:
         "min_score": low,
         "median_score": median,
         "max_score": high,
-        **{name: getattr(result, name) for name in _SCORE_FIELDS.split()},
+        **{name: getattr(result, name) for name in _SCORE_FIELDS},
         **counted_record(result.counted, explain),
     }
 
@@ -78,7 +82,7 @@ def scores_csv(result: Any) -> bytes:
 def predictions_record(result: Any) -> dict[str, Any]:
     return {
         "rows": len(result.predictions),
-        **{name: getattr(result, name) for name in _PREDICT_FIELDS.split()},
+        **{name: getattr(result, name) for name in _PREDICT_FIELDS},
         "predictions": _named(result.predictions, result.classes),
         "probabilities": None if result.probabilities is None else result.probabilities.tolist(),
     }
@@ -128,22 +132,14 @@ def export_text(result: Any) -> str:
     shown = (f"{name} {','.join(f'{v:.4g}' for v in np.ravel(value))}" for name, value in steps.items())
     classes = result.classes or []
     compared = f"batches of {' and '.join(map(str, result.batch_sizes))}"
-    return table(
-        [
-            ("Wrote", f"{result.path}, {quantity(result.size_bytes, 'B')}"),
-            (
-                "Model",
-                f"rows of {_shape(result.row_shape)}, {result.outputs} outputs, {result.parameters:,} parameters",
-            ),
-            ("Classes", ", ".join(classes[:10]) + ", ..." * (len(classes) > 10) or "not named"),
-            (
-                "Pictures",
-                "; ".join(shown).replace("bgr 1", "bgr")
-                or "no preprocessing is stored, so it takes floats only",
-            ),
-            ("Checked", f"within {result.difference:.1g} of the source's largest output, on {compared}"),
-        ]
-    )
+    lines = {
+        "Wrote": f"{result.path}, {quantity(result.size_bytes, 'B')}",
+        "Model": f"{_shape(result.row_shape)} in, {result.outputs} out, {result.parameters:,} parameters",
+        "Classes": ", ".join(classes[:10]) + ", ..." * (len(classes) > 10) or "not named",
+        "Pictures": "; ".join(shown).replace("bgr 1", "bgr") or "no preprocessing is stored: floats only",
+        "Checked": f"within {result.difference:.1g} of the source's largest output, on {compared}",
+    }
+    return table(lines.items())
 
 
 def _prediction_columns(result: Any) -> dict[str, Any]:

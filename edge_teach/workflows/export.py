@@ -50,7 +50,7 @@ def export(
 ) -> Exported:
     """``model`` is a torch module, an ONNX file, or a factory, "module:name", that takes ``arguments``.
 
-    ``example`` is a batch as the model takes it, or a .npy file of one; the ``shape`` of one row of floats will do.
+    ``example`` is a batch as the model takes it, or its .npy file. For floats, one row's ``shape`` will do.
     ``model_options`` are stored in the file: classes, loss, resize, crop, bgr, scale, mean and std.
     """
     if path is None:
@@ -79,10 +79,17 @@ def export(
     difference = verify(network, content, source, rows)
     write_whole(out, content)
     return Exported(
-        str(out), len(content), list(network.row_shape), graph.size(network.output),
-        sum(map(graph.size, network.parameters)), info.classes, info.preprocessing, info.source_precision,
-        list(BATCH_SIZES), difference,
-    )  # fmt: skip
+        path=str(out),
+        size_bytes=len(content),
+        row_shape=list(network.row_shape),
+        outputs=graph.size(network.output),
+        parameters=sum(map(graph.size, network.parameters)),
+        classes=info.classes,
+        preprocessing=info.preprocessing,
+        source_precision=info.source_precision,
+        batch_sizes=list(BATCH_SIZES),
+        difference=difference,
+    )
 
 
 def _is_factory(model: PathLike) -> bool:

@@ -36,9 +36,9 @@ def feed_for(model: ModelFile, pool: Pool) -> Feed:
         path = model.path.absolute() if str(model.path).startswith("-") else model.path
         command = ["edge-teach", "export", str(path), "--out", str(path.with_name(f"{path.stem}-ready.onnx"))]
         raise EdgeTeachError(
-            f"{model.path} does not say how its pixels are scaled, and a guess would give wrong results. Store what "
-            "it was trained with (--scale 1 for raw pixels; add --mean, --std, --resize, --crop or --bgr as needed), "
-            f"or give the same options here:\n  {shlex.join(command)} --scale 1/255"
+            f"{model.path} does not say how its pixels are scaled, and a guess would give wrong results. "
+            "Store what it was trained with (--scale 1 for raw pixels; add --mean, --std, --resize, --crop "
+            f"or --bgr as needed), or give the same options here:\n  {shlex.join(command)} --scale 1/255"
         )
     return feed
 

@@ -130,7 +130,7 @@ def _labels(pool: Pool, predictor: Compiled) -> np.ndarray | None:
 
 
 def _repeat(session: Session, feeds: dict[str, np.ndarray], meter: Meter) -> tuple[int, Measurement]:
-    """One inference is too short for a power sensor. So repeat it until the sensor settles, and then measure."""
+    """One inference is too short for a power sensor. Repeat it until that settles, and then measure."""
 
     def run_for(seconds: float) -> int:
         count, end = 0, meter.clock.now() + seconds

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Sequence
 
 import numpy as np
@@ -36,6 +35,7 @@ class Scores:
     features: np.ndarray | None  # the first teacher's
     files: list[str] | None
     classes: list[str] | None
+    outputs: int  # logits for a row
     loss: str
     counted: list[Counted]  # the first teacher's
     source_precision: str | None
@@ -77,7 +77,7 @@ def score(
     progress: Progress | None = None,
     **model_options: Any,
 ) -> Scores:
-    """``out`` ends in .npy or .csv. ``logits`` and ``features`` keep those too, which takes memory for each row.
+    """``out`` ends in .npy or .csv. ``logits`` and ``features`` keep those too, for every row.
 
     ``model_options`` are classes, loss, resize, crop, bgr, scale, mean and std, as for ``export``.
     """
@@ -85,7 +85,11 @@ def score(
     if not teachers:
         raise EdgeTeachError("There is no teacher. Give the path of an ONNX model.")
     path = check_output(out, (".npy", ".csv"), [pool, label, *teachers]) if out else None
-    meter, opened = open_meter(root), partial(ModelFile, **model_options)
+    meter = open_meter(root)
+
+    def opened(file: PathLike) -> ModelFile:
+        return ModelFile(file, **model_options)
+
     rows = pool_for(opened(teachers[0]), pool, label)
     for other in teachers[1:]:  # now, and not after the first teacher's pass
         feed_for(opened(other), rows)
@@ -107,10 +111,26 @@ def score(
             found = score_rows(session, feed.batches(size, stage, progress), y, extras)
         assert info.scorer and spent.duration_s is not None
         return Scores(
-            found["score"], found["loss"], found["prediction"], y, found.get("logits"), found.get("features"),
-            feed.files, info.classes, info.scorer.loss, info.scorer.counted, info.source_precision, 1,
-            session.provider, session.threads, size, spent.duration_s, spent.energy_j, spent.reason,
-        )  # fmt: skip
+            scores=found["score"],
+            losses=found["loss"],
+            predictions=found["prediction"],
+            labels=y,
+            logits=found.get("logits"),
+            features=found.get("features"),
+            files=feed.files,
+            classes=info.classes,
+            outputs=scorer.outputs,
+            loss=info.scorer.loss,
+            counted=info.scorer.counted,
+            source_precision=info.source_precision,
+            teachers=1,
+            provider=session.provider,
+            threads=session.threads,
+            batch_size=size,
+            duration_s=spent.duration_s,
+            energy_j=spent.energy_j,
+            energy_reason=spent.reason,
+        )
 
     result = _combined([one_pass(n) for n in range(len(teachers))])
     if path:
@@ -138,8 +158,8 @@ def compile_scorer(
 def _check_alike(first: ModelFile, other: ModelFile) -> None:
     if first.table != other.table or first.info.classes != other.info.classes:
         raise EdgeTeachError(
-            f"{first.path} and {other.path} differ in their classes or columns, so their scores cannot be averaged. "
-            "Give checkpoints of one teacher."
+            f"{first.path} and {other.path} differ in their classes or columns, so their scores cannot be "
+            "averaged. Give checkpoints of one teacher."
         )
 
 
@@ -147,7 +167,7 @@ def _combined(passes: list[Scores]) -> Scores:
     first = passes[0]
     if len(passes) == 1:
         return first
-    if any(p.loss != first.loss or np.shape(p.logits) != np.shape(first.logits) for p in passes):
+    if len({(p.loss, p.outputs) for p in passes}) > 1:
         raise EdgeTeachError("The teachers differ in their outputs. Give checkpoints of one teacher.")
 
     def mean(name: str) -> Any:

@@ -22,7 +22,9 @@ def check_against_torch(torch):
             gradients = torch.autograd.grad(torch.log1p(odds), parameters, allow_unused=True)
             expected.append(sum(g.square().sum().item() for g in gradients if g is not None))
         errors = np.abs(scores / np.array(expected) - 1)
-        print(f"relative error: median {np.median(errors):.1e}, 99th percentile {np.quantile(errors, 0.99):.1e}")
+        print(
+            f"relative error: median {np.median(errors):.1e}, 99th percentile {np.quantile(errors, 0.99):.1e}"
+        )
         assert np.median(errors) < 1e-4 and np.quantile(errors, 0.99) < 1e-2
 
     return check

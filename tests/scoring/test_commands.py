@@ -29,9 +29,11 @@ def teacher(**changes):
 
 @pytest.fixture
 def site(tmp_path):
-    """A model from elsewhere, the same exported, and pictures whose folders sort in another order than its classes."""
+    """A model from elsewhere, its export, and class folders that sort in another order than its classes."""
     onnx.save(teacher(), str(tmp_path / "raw model.onnx"))
-    edge_teach.export(tmp_path / "raw model.onnx", path=tmp_path / "model.onnx", scale="1/255", classes=CLASSES)
+    edge_teach.export(
+        tmp_path / "raw model.onnx", path=tmp_path / "model.onnx", scale="1/255", classes=CLASSES
+    )
     for n, (pixels, label) in enumerate(zip(PIXELS, Y)):
         (tmp_path / "photos" / CLASSES[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(tmp_path / "photos" / CLASSES[label] / f"{n}.png")
@@ -54,10 +56,15 @@ def expected():
 
 
 def test_a_folder_is_scored_in_pool_order(run, site, expected):
-    record = run("score photos --teacher model.onnx --out new/scores.npy --json --provider cpu --threads 1 --root .")
+    (site / "sys").mkdir()
+    record = run(
+        "score photos --teacher model.onnx --out new/scores.npy --json --provider cpu --threads 1 --root ."
+    )
     np.testing.assert_allclose(np.load(site / "new/scores.npy"), expected, rtol=1e-4)
     assert (record["rows"], record["parameters"], record["provider"], record["threads"]) == (6, 81, "cpu", 1)
-    assert record["row_latency_s"] > 0 and record["row_energy_j"] is None and "sensor" in record["energy_reason"]
+    assert (
+        record["row_latency_s"] > 0 and record["row_energy_j"] is None and "sensor" in record["energy_reason"]
+    )
 
 
 def test_names_stay_text_in_a_spreadsheet_and_a_terminal(run, site, expected):
@@ -80,12 +87,15 @@ def test_the_saved_scorer_needs_only_onnxruntime_and_can_stand_for_its_teacher(r
     assert listed[2].split() == ["v", "8", "x", "3", "24", "outer"]
     np.savez(site / "pool.npz", x=X, y=Y)
     script = (
-        "import numpy, onnxruntime; s = onnxruntime.InferenceSession('scorer.onnx', providers=['CPUExecutionProvider']);"
-        "print(s.run(['score'], dict(numpy.load('pool.npz')))[0].tolist())"
+        "import numpy, onnxruntime; s = onnxruntime.InferenceSession('scorer.onnx', "
+        "providers=['CPUExecutionProvider']);print(s.run(['score'], "
+        "dict(numpy.load('pool.npz')))[0].tolist())"
     )
     alone = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=site))
     np.testing.assert_allclose(alone, expected, rtol=1e-4)
-    np.testing.assert_allclose(edge_teach.score(site / "photos", teacher=site / "scorer.onnx").scores, expected, rtol=1e-4)
+    np.testing.assert_allclose(
+        edge_teach.score(site / "photos", teacher=site / "scorer.onnx").scores, expected, rtol=1e-4
+    )
     with pytest.raises(EdgeTeachError, match="is a compiled scorer"):
         edge_teach.score(site / "photos", teacher=site / "scorer.onnx", layers="last")
 
@@ -94,7 +104,9 @@ def test_checkpoints_are_averaged(site, expected):
     other, seen = teacher(b=[9.0, 0, 0]), []
     onnx.save(other, str(site / "other.onnx"))
     paths = [site / "raw model.onnx", site / "other.onnx", site / "other.onnx"]
-    result = edge_teach.score((X, Y), teacher=paths, features=True, batch_size=4, progress=lambda *a: seen.append(a))
+    result = edge_teach.score(
+        (X, Y), teacher=paths, features=True, batch_size=4, progress=lambda *a: seen.append(a)
+    )
     np.testing.assert_allclose(result.scores, (expected + 2 * oracle(other, X, Y, "wvb")) / 3, rtol=1e-4)
     assert result.predictions.tolist() == [0] * 6 and result.features.shape == (6, 8)
     assert seen[-2:] == [("Scoring with teacher 3 of 3", 4, 6), ("Scoring with teacher 3 of 3", 6, 6)]
@@ -117,20 +129,31 @@ def test_a_table_works_with_a_label_column_or_without(tmp_path):
     onnx.save(build("out = MatMul(x, w)", (2,), w=np.eye(2)), str(tmp_path / "model.onnx"))
     (tmp_path / "labelled.csv").write_text("a,b,kind\n1,0,left\n0,1,right\n2,0,left\n3,0,right\n")
     (tmp_path / "bare.csv").write_text("a,b\n1,0\n0,1\n")
-    assert edge_teach.predict(tmp_path / "model.onnx", tmp_path / "labelled.csv", classes="left,right").accuracy == 0.75
+    assert (
+        edge_teach.predict(tmp_path / "model.onnx", tmp_path / "labelled.csv", classes="left,right").accuracy
+        == 0.75
+    )
     assert edge_teach.predict(tmp_path / "model.onnx", tmp_path / "bare.csv").predictions.tolist() == [0, 1]
 
 
 def test_energy_is_the_meters_power_times_the_latency(site):
     rail = site / "sys/bus/i2c/drivers/ina3221/1-0040/hwmon/hwmon0"
     rail.mkdir(parents=True)
-    for name, value in {"in1_label": "VDD_IN", "in1_input": 5000, "curr1_input": 800, "samples": 1, "update_interval": 7}.items():
+    for name, value in {
+        "in1_label": "VDD_IN",
+        "in1_input": 5000,
+        "curr1_input": 800,
+        "samples": 1,
+        "update_interval": 7,
+    }.items():
         (rail / name).write_text(f"{value}\n")
     (site / "proc/device-tree").mkdir(parents=True)
     (site / "proc/device-tree/compatible").write_text("nvidia,p3767-0003\0nvidia,tegra234\0")
     one = edge_teach.predict(site / "model.onnx", X, root=site)
     assert one.inference_energy_j == pytest.approx(4 * one.inference_latency_s)
-    slow = edge_teach.score((X, Y), teacher=site / "model.onnx", root=site, progress=lambda *_: time.sleep(1.2))
+    slow = edge_teach.score(
+        (X, Y), teacher=site / "model.onnx", root=site, progress=lambda *_: time.sleep(1.2)
+    )
     assert slow.row_energy_j == pytest.approx(4 * slow.row_latency_s)
     brief = edge_teach.score((X, Y), teacher=site / "model.onnx", root=site)
     assert brief.row_energy_j is None and "too short" in brief.energy_reason
@@ -144,7 +167,11 @@ def test_export_keeps_names_and_fills_open_sizes_from_the_crop(tmp_path):
     result = edge_teach.export(tmp_path / "open.onnx", path=tmp_path / "model.onnx", crop=5, scale=1)
     model = onnx.load(result.path)
     check_portable(model)
-    assert (model.graph.input[0].name, model.graph.output[0].name, result.row_shape) == ("x", "out", [3, 5, 5])
+    assert (model.graph.input[0].name, model.graph.output[0].name, result.row_shape) == (
+        "x",
+        "out",
+        [3, 5, 5],
+    )
 
 
 @pytest.mark.parametrize(
@@ -152,7 +179,10 @@ def test_export_keeps_names_and_fills_open_sizes_from_the_crop(tmp_path):
     [
         ("score photos --teacher model.onnx", "--out"),
         ("score photos --teacher photos/zebra/5.png --out s.npy", "is not an ONNX model"),
-        ("score photos --teacher model.onnx --out s.npy --provider tensorrt", "tensorrt provider does not load"),
+        (
+            "score photos --teacher model.onnx --out s.npy --provider tensorrt",
+            "tensorrt provider does not load",
+        ),
         ("score x.npy --teacher model.onnx --out y.npy", "is an input of this run"),
         ("export model.onnx --out model.onnx", "is an input of this run"),
         ("export model.onnx --out m.onnx --classes a,b", "has 3 classes, and 2 are named"),

@@ -11,15 +11,16 @@ from edge_teach.graphs.rules import RULES
 
 SHAPE = (2, 3, 4)
 STORED = {
-    "w4": (4,), "v4": (4,), "w2": (2,), "v2": (2,), "w31": (3, 1), "w44": (4, 4), "w53": (5, 3), "w245": (2, 4, 5),
-    "w54": (5, 4), "half": 0.5, "low": -0.25, "far": 1e9, "three": 3.0, "two": 2, "i1": [1], "i2": [2], "i3": [3],
-    "back": [-1], "end": [-99], "i13": [1, 3], "picks": [[2, 0], [0, -1]], "pads": [0, 0, 1, -1, 0, 1, 0, 2],
-    "wider": [0, 0, 1, 2, 0, 0, 2, 1], "repeats": [1, 2, 1, 3], "stretch": [1, 2, 3, 4], "rows": [-1, 4],
-    "whole": [-1, 24],
+    "w4": (4,), "v4": (4,), "w2": (2,), "v2": (2,), "w31": (3, 1), "w44": (4, 4), "w53": (5, 3),
+    "w245": (2, 4, 5), "w54": (5, 4), "half": 0.5, "low": -0.25, "far": 1e9, "three": 3.0, "two": 2,
+    "i1": [1], "i2": [2], "i3": [3], "back": [-1], "end": [-99], "i13": [1, 3], "picks": [[2, 0], [0, -1]],
+    "pads": [0, 0, 1, -1, 0, 1, 0, 2], "wider": [0, 0, 1, 2, 0, 0, 2, 1], "repeats": [1, 2, 1, 3],
+    "stretch": [1, 2, 3, 4], "rows": [-1, 4], "whole": [-1, 24],
+    "minus": -1,
 }  # fmt: skip
-UNARY = "Abs Cos Elu Erf Exp HardSigmoid LeakyRelu LogSoftmax Neg Relu Selu Sigmoid Sin Softmax Softplus Softsign Tanh"
+UNARY = "Abs Cos Elu Erf Exp HardSigmoid LeakyRelu LogSoftmax Neg Relu Selu Sigmoid Sin Softmax"
 CASES = [
-    *((f"z = {op}(h)", 13) for op in f"{UNARY} GlobalAveragePool Dropout".split()),
+    *((f"z = {op}(h)", 13) for op in f"{UNARY} Softplus Softsign Tanh GlobalAveragePool Dropout".split()),
     *((f"e = Exp(h) p = Add(e, half) z = {op}(p)", 13) for op in ("Log", "Sqrt", "Reciprocal")),
     *((f"z = {op}(h, w31)", 13) for op in ("Add", "Sub", "Mul", "PRelu")),
     *((f"s = Sin(h) z = {op}(h, s, half)", 13) for op in ("Max", "Min", "Sum")),
@@ -47,6 +48,8 @@ CASES = [
     ("z = Slice<starts=[1], ends=[3], axes=[3]>(h)", 9),
     ("a, b = Split<axis=3>(h, i13) z = Mul(a, b)", 13),
     ("a, b = Split<axis=2, num_outputs=2>(h) z = Mul(a, b)", 18),
+    ("s = SplitToSequence<axis=2>(h, two) a = SequenceAt(s, minus) z = Mul(h, a)", 13),
+    ("z = Trilu<upper=0>(h)", 14),
     ("z = Gather<axis=2>(h, picks)", 13),
     ("z = Gather<axis=2>(h, two)", 13),
     ("z = Pad(h, wider, half)", 13),
@@ -76,7 +79,9 @@ CASES = [
 
 def case(body, opset):
     used = {name: value for name, value in STORED.items() if f"{name}," in body or f"{name})" in body}
-    return with_head(body, SHAPE, opset, **used), [name for name, value in used.items() if type(value) is tuple]
+    return with_head(body, SHAPE, opset, **used), [
+        name for name, value in used.items() if type(value) is tuple
+    ]
 
 
 @pytest.mark.parametrize(("body", "opset"), CASES)
@@ -101,12 +106,15 @@ def test_embeddings_are_exact_when_tokens_repeat(words, length, width, dtype):
     body = "e = Gather(table, x) p = Add(e, position) t = Tanh(p) f = Flatten(t) out = MatMul(f, head)"
     stored = {"table": (words, width), "position": (length, width), "head": (length * width, 2)}
     x = np.random.default_rng(0).integers(min(words, 4), size=(3, length)).astype(dtype)
-    check_exact(build(body, (length,), dtype=dtype, **stored), ["table", "position"][: 1 + (length * width > 1)], x)
+    check_exact(
+        build(body, (length,), dtype=dtype, **stored), ["table", "position"][: 1 + (length * width > 1)], x
+    )
 
 
 def test_a_transformer_with_a_class_token_a_mask_and_a_tied_head_is_exact():
     body = """
-        e = Gather(table, x) size = Shape<end=1>(x) target = Concat<axis=0>(size, ones) c = Expand(token, target)
+        e = Gather(table, x) size = Shape<end=1>(x) target = Concat<axis=0>(size, ones)
+        c = Expand(token, target)
         all = Concat<axis=1>(c, e) n = LayerNormalization(all, scale, shift) q = MatMul(n, query)
         k = Transpose<perm=[0, 2, 1]>(e) a = MatMul(q, k) blank = Equal(x, zero) mask = Unsqueeze(blank, i1)
         masked = Where(mask, never, a) s = Softmax(masked) v = MatMul(s, e) sum = Add(all, v)

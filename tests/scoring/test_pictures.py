@@ -45,13 +45,23 @@ def test_pictures_as_people_save_them_give_the_clean_ones_pixels(tmp_path):
 
 
 def test_a_folder_is_a_class_and_system_files_are_passed_over(tmp_path, caplog):
-    for name in ("dog/b.png", "dog/a/z.png", "cat/x.png", "cat/._x.png", "__MACOSX/cat/x.png", ".trash/y.png"):
+    for name in (
+        "dog/b.png",
+        "dog/a/z.png",
+        "cat/x.png",
+        "cat/._x.png",
+        "__MACOSX/cat/x.png",
+        ".trash/y.png",
+    ):
         save(tmp_path / name)
     for name in (".DS_Store", "dog/Thumbs.db", "notes.txt"):
         (tmp_path / name).write_text("")
     (tmp_path / "dog" / "loop").symlink_to(tmp_path)
     pool = load_pool(tmp_path)
-    assert (pool.x.files, pool.y.tolist()) == (["cat/x.png", "dog/b.png", "dog/a/z.png"], ["cat", "dog", "dog"])
+    assert (pool.x.files, pool.y.tolist()) == (
+        ["cat/x.png", "dog/b.png", "dog/a/z.png"],
+        ["cat", "dog", "dog"],
+    )
     assert "such as 'notes.txt'" in caplog.text
     save(tmp_path / "stray.png")
     with pytest.raises(EdgeTeachError, match=r"'stray\.png' is in none of them"):
@@ -67,12 +77,21 @@ def test_a_broken_picture_is_named(kept, tmp_path):
 
 def test_preprocessing_follows_its_documented_order(tmp_path):
     large = np.random.default_rng(1).integers(256, size=(20, 30, 3), dtype=np.uint8)
-    steps = {"resize": 10, "crop": "6x7", "bgr": True, "scale": "1/255", "mean": "0.1,0.2,0.3", "std": [0.5, 0.25, 1]}
+    steps = {
+        "resize": 10,
+        "crop": "6x7",
+        "bgr": True,
+        "scale": "1/255",
+        "mean": "0.1,0.2,0.3",
+        "std": [0.5, 0.25, 1],
+    }
     cropped = np.asarray(Image.fromarray(large).resize((15, 10), Image.Resampling.BILINEAR))[2:8, 4:11]
     expected = ((cropped[..., ::-1] / 255 - [0.1, 0.2, 0.3]) / [0.5, 0.25, 1])[None]
     for source in (save(tmp_path / "a.png", large), large[None], large.transpose(2, 0, 1)[None]):
         np.testing.assert_allclose(fed(source, (6, 7, 3), **steps), expected, atol=1e-6)
-        np.testing.assert_allclose(fed(source, (3, None, None), **steps), expected.transpose(0, 3, 1, 2), atol=1e-6)
+        np.testing.assert_allclose(
+            fed(source, (3, None, None), **steps), expected.transpose(0, 3, 1, 2), atol=1e-6
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
@@ -86,7 +105,9 @@ def test_the_layout_follows_from_the_shapes(dtype):
 
 
 def test_floats_go_in_as_they_are():
-    np.testing.assert_array_equal(fed(np.float32([COLOUR]), (6, 8, 3), scale=255, mean=0.5, bgr=True), [COLOUR])
+    np.testing.assert_array_equal(
+        fed(np.float32([COLOUR]), (6, 8, 3), scale=255, mean=0.5, bgr=True), [COLOUR]
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +132,12 @@ def test_rows_that_do_not_fit_are_refused(x, shape, options, message):
 
 @pytest.mark.parametrize(
     ("options", "scale"),
-    [({"scale": 255}, 1 / 255), ({"mean": 0.5}, 1 / 255), ({"mean": "104,117,123"}, 1), ({"mean": 0, "std": 1}, None)],
+    [
+        ({"scale": 255}, 1 / 255),
+        ({"mean": 0.5}, 1 / 255),
+        ({"mean": "104,117,123"}, 1),
+        ({"mean": 0, "std": 1}, None),
+    ],
 )
 def test_the_scale_is_given_or_follows_from_the_mean(options, scale):
     assert Preprocessing().updated(**options).scale == scale
@@ -172,6 +198,8 @@ def test_an_npy_file_is_never_unpickled_or_read_past_its_end(tmp_path):
 def test_batches_shrink_with_the_free_memory(monkeypatch):
     memory, sizes = psutil.virtual_memory(), []
     for free in (2**33, 2**23, 2**10):
-        monkeypatch.setattr(batches.psutil, "virtual_memory", lambda free=free: memory._replace(available=free))
+        monkeypatch.setattr(
+            batches.psutil, "virtual_memory", lambda free=free: memory._replace(available=free)
+        )
         sizes.append(batch_size(2**20, "cpu", 1))
     assert sizes == [80, 4, 1]

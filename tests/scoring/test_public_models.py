@@ -75,7 +75,9 @@ def test_each_scores_as_torch_does(name, data, pictures, torch, check_against_to
 def in_torch(torch, model):
     """The model's logits as a float64 torch function of one row, and its parameters."""
     nn = torch.nn.functional
-    stored = {t.name: torch.tensor(onnx.numpy_helper.to_array(t).astype(float)) for t in model.graph.initializer}
+    stored = {
+        t.name: torch.tensor(onnx.numpy_helper.to_array(t).astype(float)) for t in model.graph.initializer
+    }
     nodes = [(n, {a.name: onnx.helper.get_attribute_value(a) for a in n.attribute}) for n in model.graph.node]
     statistics = {name for n, _ in nodes if n.op_type == "BatchNormalization" for name in n.input[3:]}
     for node, attrs in nodes:
@@ -87,7 +89,10 @@ def in_torch(torch, model):
             stored[node.output[0]] = torch.tensor(onnx.numpy_helper.to_array(attrs["value"]).astype(float))
             statistics.add(node.output[0])
         elif node.op_type == "LinearClassifier":
-            stored.update(w=torch.tensor(attrs["coefficients"][:6]).double(), b=torch.tensor(attrs["intercepts"]).double())
+            stored.update(
+                w=torch.tensor(attrs["coefficients"][:6]).double(),
+                b=torch.tensor(attrs["intercepts"]).double(),
+            )
     parameters = [value.requires_grad_() for name, value in stored.items() if name not in statistics]
 
     def conv(a, x, w, b=None):
@@ -97,7 +102,9 @@ def in_torch(torch, model):
     ops = {
         "Add": lambda a, x, y: x + y,
         "AveragePool": lambda a, x: nn.avg_pool2d(x, a["kernel_shape"], a["strides"]),
-        "BatchNormalization": lambda a, x, w, b, mean, var: nn.batch_norm(x, mean, var, w, b, eps=a["epsilon"]),
+        "BatchNormalization": lambda a, x, w, b, mean, var: nn.batch_norm(
+            x, mean, var, w, b, eps=a["epsilon"]
+        ),
         "Clip": lambda a, x, low, high: nn.hardtanh(x, low.item(), high.item()),
         "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
         "Conv": conv,
@@ -118,7 +125,9 @@ def in_torch(torch, model):
         values = {**{i.name: x for i in model.graph.input}, **stored}
         for node, attrs in nodes:
             if node.output[0] not in values:
-                values.update(dict.fromkeys(node.output, ops[node.op_type](attrs, *(values[n] for n in node.input))))
+                values.update(
+                    dict.fromkeys(node.output, ops[node.op_type](attrs, *(values[n] for n in node.input)))
+                )
         return values[model.graph.output[-1].name]
 
     return forward, parameters

@@ -40,9 +40,16 @@ class Gated(nn.Module):
 
     def __init__(self):
         super().__init__()
-        wide = [nn.Conv2d(16, 32, 1), nn.GroupNorm(4, 32), nn.SiLU(), nn.Conv2d(32, 32, 5, padding="same", groups=32)]
+        wide = [
+            nn.Conv2d(16, 32, 1),
+            nn.GroupNorm(4, 32),
+            nn.SiLU(),
+            nn.Conv2d(32, 32, 5, padding="same", groups=32),
+        ]
         self.wide = nn.Sequential(*wide, nn.BatchNorm2d(32), nn.Hardswish())
-        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(32, 8, 1), nn.PReLU(), nn.Conv2d(8, 32, 1))
+        self.gate = nn.Sequential(
+            nn.AdaptiveAvgPool2d(1), nn.Conv2d(32, 8, 1), nn.PReLU(), nn.Conv2d(8, 32, 1)
+        )
         self.narrow = nn.Conv2d(32, 16, 1, groups=2)
 
     def forward(self, x):
@@ -68,15 +75,30 @@ class Encoder(nn.Module):
 
 
 def test_a_mobile_cnn(check_module):
-    stem = [nn.Conv2d(3, 16, 3, 2, 1), nn.BatchNorm2d(16), nn.ReLU6(), Gated(), nn.MaxPool2d(3, 2, ceil_mode=True)]
-    module = unsettled(nn.Sequential(*stem, nn.AvgPool2d(2, 1, 1), nn.Flatten(), nn.Dropout(), nn.Linear(400, 4)))
+    stem = [
+        nn.Conv2d(3, 16, 3, 2, 1),
+        nn.BatchNorm2d(16),
+        nn.ReLU6(),
+        Gated(),
+        nn.MaxPool2d(3, 2, ceil_mode=True),
+    ]
+    module = unsettled(
+        nn.Sequential(*stem, nn.AvgPool2d(2, 1, 1), nn.Flatten(), nn.Dropout(), nn.Linear(400, 4))
+    )
     check_module(module, rows((3, 15, 15), 8), np.arange(8) % 4)
     assert module.training
 
 
 def test_a_one_dimensional_cnn(check_module):
     first = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 8, 5, 2, 3, 2, padding_mode="reflect"))
-    layers = [first, nn.BatchNorm1d(8), nn.ELU(), nn.MaxPool1d(3, 2), nn.Conv1d(8, 8, 4, groups=4), nn.InstanceNorm1d(8)]
+    layers = [
+        first,
+        nn.BatchNorm1d(8),
+        nn.ELU(),
+        nn.MaxPool1d(3, 2),
+        nn.Conv1d(8, 8, 4, groups=4),
+        nn.InstanceNorm1d(8),
+    ]
     head = [nn.AdaptiveMaxPool1d(1), nn.Flatten(), nn.BatchNorm1d(8), nn.Linear(8, 3), nn.LogSoftmax(1)]
     check_module(unsettled(nn.Sequential(*layers, *head)), rows((2, 50), 8), np.arange(8) % 3)
 
@@ -88,7 +110,9 @@ def test_a_transformer_encoder_with_embeddings(check_module):
     assert [parameter.shape for parameter in result.counted if parameter.method == "tied"] == [[11, 16]]
 
 
-@pytest.mark.parametrize(("name", "side"), [("resnet18", 32), ("resnet8", 32), ("mobilenet", 96), ("small_cnn", 32)])
+@pytest.mark.parametrize(
+    ("name", "side"), [("resnet18", 32), ("resnet8", 32), ("mobilenet", 96), ("small_cnn", 32)]
+)
 def test_the_reference_networks(name, side, check_module):
     from edge_teach.graphs.torch_loading import build_module
 
@@ -102,7 +126,9 @@ def timm():
     if importlib.util.find_spec("torchvision"):
         return pytest.importorskip("timm")
     parts = ["", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional"]
-    absent = {f"torchvision{part}": MagicMock(FrozenBatchNorm2d=type("Unused", (nn.Module,), {})) for part in parts}
+    absent = {
+        f"torchvision{part}": MagicMock(FrozenBatchNorm2d=type("Unused", (nn.Module,), {})) for part in parts
+    }
     sys.modules.update(absent)
     try:
         return pytest.importorskip("timm")
@@ -112,7 +138,7 @@ def timm():
 
 
 def test_timms_resnet_18(timm, check_module, data):
-    """With its published weights, on real pictures. Like the other public data, they are fetched on request."""
+    """With its published weights, on real pictures. They are fetched only where public data is in use."""
     module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     with np.load(data / "images" / "cifar10_20k.npz") as file:
         small = torch.tensor(file["x_test"][:12]).permute(0, 3, 1, 2) / 64 - 2
@@ -141,7 +167,10 @@ def test_a_recurrent_model_exports_and_predicts_but_only_its_head_scores(tmp_pat
     np.testing.assert_allclose(edge_teach.predict(path, pool).probabilities, expected, atol=1e-6)
     with pytest.raises(EdgeTeachError, match="no backward rule for its LSTM"):
         edge_teach.score(pool, teacher=path)
-    assert [p.name for p in edge_teach.score(pool, teacher=path, layers="last").counted] == ["head.weight", "head.bias"]
+    assert [p.name for p in edge_teach.score(pool, teacher=path, layers="last").counted] == [
+        "head.weight",
+        "head.bias",
+    ]
 
 
 class Mixing(nn.Linear):
@@ -173,7 +202,9 @@ def test_the_command_takes_a_factory_and_a_checkpoint(cli, tmp_path):
     module, x = nn.Linear(4, 3), rows((4,))
     state = {f"module.{name}": value for name, value in module.state_dict().items()}
     torch.save({"epoch": 3, "state_dict": state}, tmp_path / "last.pt")
-    (tmp_path / "mine.py").write_text("import torch\ndef make(n):\n    print('hello')\n    return torch.nn.Linear(4, n)")
+    (tmp_path / "mine.py").write_text(
+        "import torch\ndef make(n):\n    print('hello')\n    return torch.nn.Linear(4, n)"
+    )
     options = ["--arg", "n=3", "--checkpoint", "last.pt", "--shape", 4, "--classes", "a,b,c", "--json"]
     done = cli("export", "mine.py:make", *options, "--out", "model.onnx", cwd=tmp_path)
     assert (json.loads(done.stdout)["parameters"], done.stderr) == (15, "hello\n")
@@ -190,7 +221,9 @@ def test_a_checkpoint_must_fit_and_is_never_run(tmp_path):
             return Path.touch, (tmp_path / "ran",)
 
     def export(name):
-        return edge_teach.export(nn.Linear(4, 3), rows((4,)), tmp_path / "model.onnx", checkpoint=tmp_path / name)
+        return edge_teach.export(
+            nn.Linear(4, 3), rows((4,)), tmp_path / "model.onnx", checkpoint=tmp_path / name
+        )
 
     torch.save({"weight": Payload()}, tmp_path / "code.pt")
     with pytest.raises(EdgeTeachError, match="could run code"):
@@ -199,7 +232,9 @@ def test_a_checkpoint_must_fit_and_is_never_run(tmp_path):
     torch.save({"weight": torch.zeros(3, 4)}, tmp_path / "part.pt")
     with pytest.raises(EdgeTeachError, match=r'Missing key.*"bias"'):
         export("part.pt")
-    save_file({"weight": torch.zeros(3, 4), "bias": torch.tensor([0.0, 1, 0])}, tmp_path / "whole.safetensors")
+    save_file(
+        {"weight": torch.zeros(3, 4), "bias": torch.tensor([0.0, 1, 0])}, tmp_path / "whole.safetensors"
+    )
     assert edge_teach.predict(export("whole.safetensors").path, rows((4,))).predictions.tolist() == [1, 1, 1]
 
 
@@ -209,7 +244,16 @@ def test_the_training_recipe_writes_checkpoints_that_score_together(tmp_path, mo
     y = np.arange(240) % 2
     x = (np.random.default_rng(0).integers(0, 100, (240, 8, 8)) + 150 * y[:, None, None]).astype(np.uint8)
     np.savez(tmp_path / "pool.npz", x_train=x[:200], y_train=y[:200], x_test=x[200:], y_test=y[200:])
-    options = ["--recipe", "small-student", "--epochs", "8", "--checkpoints", "2", "--out", str(tmp_path / "run")]
+    options = [
+        "--recipe",
+        "small-student",
+        "--epochs",
+        "8",
+        "--checkpoints",
+        "2",
+        "--out",
+        str(tmp_path / "run"),
+    ]
     monkeypatch.setattr(sys, "argv", ["train.py", str(tmp_path / "pool.npz"), *options])
     monkeypatch.syspath_prepend(RECIPES)
     runpy.run_path(str(RECIPES / "train.py"), run_name="__main__")

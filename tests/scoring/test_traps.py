@@ -62,7 +62,9 @@ def test_confident_rows_keep_their_precision(score_file):
     x = np.eye(3, dtype=np.float32)[Y] * np.float32([[5], [17], [30], [60], [200]])
     result = score_file(build("out = MatMul(x, w)", (3,), w=np.eye(3)), x)
     others = softmax(x.astype(float), axis=1) * (1 - np.eye(3)[Y])
-    np.testing.assert_allclose(result.scores, (x**2).sum(1) * ((others**2).sum(1) + others.sum(1) ** 2), rtol=1e-4)
+    np.testing.assert_allclose(
+        result.scores, (x**2).sum(1) * ((others**2).sum(1) + others.sum(1) ** 2), rtol=1e-4
+    )
     np.testing.assert_allclose(result.losses[:4], -np.log1p(-others.sum(1))[:4], rtol=1e-4)
 
 
@@ -92,7 +94,9 @@ def test_the_other_losses_are_exact(name, loss, outputs):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_baked_batch_size_is_undone_and_a_row_never_depends_on_its_batch(batch, expected, score_file):
-    model = mlp("s = Reshape(logits, cube) out = Reshape(s, flat)", batch=batch, cube=[batch, 3, 1], flat=[batch, -1])
+    model = mlp(
+        "s = Reshape(logits, cube) out = Reshape(s, flat)", batch=batch, cube=[batch, 3, 1], flat=[batch, -1]
+    )
     for size in (1, 2, 5):
         np.testing.assert_allclose(score_file(model, batch_size=size).scores, expected, rtol=1e-4)
 
@@ -107,7 +111,9 @@ def test_equal_weights_behind_identity_stay_untied():
     body = "a = MatMul(x, w) t = Tanh(a) out = MatMul(t, twin)"
     merged = build(f"twin = Identity(w) {body}", (4,), w=value)
     apart = build(body, (4,), w=value, twin=value)
-    np.testing.assert_allclose(run_scorer(merged, X, Y)[0]["score"], oracle(apart, X, Y, ["w", "twin"]), rtol=1e-4)
+    np.testing.assert_allclose(
+        run_scorer(merged, X, Y)[0]["score"], oracle(apart, X, Y, ["w", "twin"]), rtol=1e-4
+    )
 
 
 def test_a_weight_used_twice_has_one_gradient():
@@ -119,8 +125,16 @@ def test_a_weight_used_twice_has_one_gradient():
 def test_a_tied_weight_that_was_split_into_a_transposed_copy_stays_tied():
     value = np.random.default_rng(0).normal(size=(4, 5))
     body = "a = MatMul(x, w) t = Tanh(a) out = MatMul(t, copy)"
-    split, tied = build(body, (4,), w=value, copy=value.T), build(f"copy = Transpose(w) {body}", (4,), w=value)
+    split, tied = (
+        build(body, (4,), w=value, copy=value.T),
+        build(f"copy = Transpose(w) {body}", (4,), w=value),
+    )
     np.testing.assert_allclose(run_scorer(split, X, Y)[0]["score"], oracle(tied, X, Y, ["w"]), rtol=1e-4)
+
+
+def test_a_layer_that_was_copied_for_its_second_use_stays_tied():
+    body = "a = MatMul(x, w) c = Add(b, a) t = Tanh(c) twin = Identity(w) d = MatMul(t, twin) out = Add(b, d)"
+    check_exact(build(body, (4,), w=(4, 4), b=(4,)), ["w", "b"])
 
 
 def test_channels_last_with_a_separate_bias_and_reshaped_weights_is_exact():
@@ -131,11 +145,12 @@ def test_channels_last_with_a_separate_bias_and_reshaped_weights_is_exact():
     check_exact(model, ["kernel", "b", "dense"])
 
 
-def test_preprocessing_scalars_and_running_statistics_are_not_parameters():
-    body = """s = Sub(x, mean) m = Mul(s, spread) a = MatMul(m, w) n = BatchNormalization(a, g, b, mean, spread)
-        t = Mul(n, temperature) out = Mul(t, gain)"""
+def test_preprocessing_scalars_masks_and_running_statistics_are_not_parameters():
+    body = """s = Sub(x, mean) m = Mul(s, spread) a = MatMul(m, w)
+        n = BatchNormalization(a, g, b, mean, spread)
+        t = Mul(n, temperature) u = Mul(t, gain) out = Add(u, mask)"""
     stored = {"mean": (4,), "spread": np.ones(4), "w": (4, 4), "g": (4,), "b": (4,), "gain": (4,)}
-    check_exact(build(body, (4,), temperature=[0.5], **stored), ["w", "g", "b", "gain"])
+    check_exact(build(body, (4,), temperature=[0.5], mask=[0, 0, 0, -1e9], **stored), ["w", "g", "b", "gain"])
 
 
 def test_a_float16_model_is_scored_in_float32_and_says_so(score_file, caplog):
@@ -147,8 +162,9 @@ def test_a_float16_model_is_scored_in_float32_and_says_so(score_file, caplog):
 
 
 def test_a_quantised_model_is_scored_in_float32_with_the_relu_that_its_range_holds(score_file, caplog):
-    body = """f = DequantizeLinear(x, step, middle) w = DequantizeLinear<axis=1>(stored, scales) a = MatMul(f, w)
-        q = QuantizeLinear(a, step, lowest) r = DequantizeLinear(q, step, lowest) out = MatMul(r, v)"""
+    body = """f = DequantizeLinear(x, step, middle) w = DequantizeLinear<axis=1>(stored, scales)
+        a = MatMul(f, w) q = QuantizeLinear(a, step, lowest) r = DequantizeLinear(q, step, lowest)
+        out = MatMul(r, v)"""
     stored, scales = np.arange(-10, 10, dtype=np.int8).reshape(4, 5), np.linspace(0.02, 0.1, 5)
     ranges = {"step": 0.05, "middle": np.int8(3), "lowest": np.int8(-128)}
     x = np.int8(X * 20)
@@ -201,7 +217,9 @@ def test_layers_narrow_the_score():
 
 def test_the_layers_after_an_operator_without_a_rule_can_be_scored():
     model = mlp("f = Floor(logits) out = MatMul(f, last)", last=(3, 3))
-    np.testing.assert_allclose(run_scorer(model, X, Y, ["last"])[0]["score"], oracle(model, X, Y, ["last"]), rtol=1e-4)
+    np.testing.assert_allclose(
+        run_scorer(model, X, Y, ["last"])[0]["score"], oracle(model, X, Y, ["last"]), rtol=1e-4
+    )
 
 
 def test_a_model_that_is_no_classifier_is_refused():

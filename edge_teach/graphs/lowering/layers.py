@@ -79,7 +79,9 @@ def max_pool(graph: Graph, node: Source) -> str:
     (x,), window = node.inputs, _window(graph, node, node.attrs["kernel_shape"])
     pads = np.reshape(window["pads"], (2, -1))
     if (pads >= window["kernel_shape"]).any():  # ONNX Runtime refuses that, even for a dilated window
-        x = graph.op("Pad", x, float(np.finfo(np.float32).min), pads=np.pad(pads, [(0, 0), (2, 0)]).ravel().tolist())
+        x = graph.op(
+            "Pad", x, float(np.finfo(np.float32).min), pads=np.pad(pads, [(0, 0), (2, 0)]).ravel().tolist()
+        )
         window["pads"] = [0] * pads.size
     return graph.op("MaxPool", x, **window)
 

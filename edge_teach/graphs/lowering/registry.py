@@ -18,6 +18,7 @@ class Facts:
     classes: list[str] | None = None
     loss: str | None = None
     precision: str | None = None  # what the source computes in, if that is less than float32
+    sequences: dict[str, list[str]] = field(default_factory=dict)
     dequantised: dict[tuple[str, ...], str] = field(default_factory=dict)
 
 

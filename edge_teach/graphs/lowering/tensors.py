@@ -107,8 +107,38 @@ def split(graph: Graph, node: Source) -> Sequence[str]:
     axis = node.attrs.get("axis", 0) % len(graph.shapes[x])
     total = graph.shapes[x][axis]
     sizes = node.setting(graph, "split", 1, [-(-total // node.outputs)] * node.outputs)
-    edges = np.minimum(np.cumsum([0, *sizes]), total).tolist()
+    return _pieces(graph, x, axis, sizes)
+
+
+@lowers("SplitToSequence")
+def split_to_sequence(graph: Graph, node: Source) -> str:
+    """torch writes chunk and unbind as this, with a SequenceAt for each piece."""
+    x, sizes = node.inputs[0], node.setting(graph, "split", 1, 1)
+    shape = graph.shapes[x]
+    axis = node.attrs.get("axis", 0) % len(shape)
+    pieces = _pieces(graph, x, axis, [sizes] * -(-shape[axis] // sizes) if isinstance(sizes, int) else sizes)
+    if not node.input(1) and not node.attrs.get("keepdims", 1):
+        pieces = [graph.reshape(piece, shape[:axis] + shape[axis + 1 :]) for piece in pieces]
+    name = graph.tensor("sequence", (), object)
+    node.facts.sequences[name] = pieces
+    return name
+
+
+@lowers("SequenceAt")
+def sequence_at(graph: Graph, node: Source) -> str:
+    return node.facts.sequences[node.inputs[0]][graph.value(node.inputs[1]).item()]
+
+
+def _pieces(graph: Graph, x: str, axis: int, sizes: Sequence[int]) -> list[str]:
+    edges = np.minimum(np.cumsum([0, *sizes]), graph.shapes[x][axis]).tolist()
     return [graph.slice(x, {axis: range(start, stop)}) for start, stop in zip(edges, edges[1:])]
+
+
+@lowers("Trilu")
+def triangle(graph: Graph, node: Source) -> str:
+    x, cut = node.inputs[0], np.triu if node.attrs.get("upper", 1) else np.tril
+    kept = cut(np.ones(graph.shapes[x][-2:], bool), np.ravel(node.setting(graph, "k", 1, 0))[0])
+    return graph.op("Where", kept, x, np.zeros((), graph.dtypes[x]))
 
 
 @lowers("Gather")

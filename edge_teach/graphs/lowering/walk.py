@@ -12,6 +12,7 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.batching import OPERATORS
 from edge_teach.graphs.graph import Graph, evaluate, type_proto
 from edge_teach.graphs.lowering.registry import LOWERINGS, Facts, Source
+from edge_teach.graphs.lowering.ties import repeated_layers, transposed_from
 from edge_teach.graphs.model import OPSET
 
 DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -26,11 +27,13 @@ def lower(model: onnx.ModelProto, graph: Graph, names: dict[str, str], output: s
             f"The model has opset {opset}, and the oldest that can be read is {OLDEST_OPSET}. "
             "Export it again, or raise it with onnx.version_converter."
         )
-    walk = _Walk(graph, facts, model.producer_name)
+    walk = _Walk(graph, facts, model)
     for tensor in model.graph.initializer:
         value = walk.array(tensor)
-        original = None if facts.declares_parameters else _transposed_from(graph, value)
-        names[tensor.name] = graph.swap(original) if original else graph.constant(value, tensor.name, weight=True)
+        original = None if facts.declares_parameters else transposed_from(graph, value)
+        names[tensor.name] = (
+            graph.swap(original) if original else graph.constant(value, tensor.name, weight=True)
+        )
     facts.literals.update(graph.constants)
     needed, nodes = {output}, []
     for node in reversed(model.graph.node):
@@ -38,24 +41,17 @@ def lower(model: onnx.ModelProto, graph: Graph, names: dict[str, str], output: s
             needed.update(node.input)
             nodes.append(node)
     walk.run(reversed(nodes), names, opset, {})
-    return names[output]
-
-
-def _transposed_from(graph: Graph, value: np.ndarray) -> str | None:
-    """An exporter that folds constants stores a tied matrix twice, once transposed. Chance never does that."""
-    if value.ndim != 2 or min(value.shape) < 2:
-        return None
-    for name, other in graph.constants.items():
-        if name in graph.weights and other.shape == value.T.shape and np.array_equal(other[0], value[:, 0]):
-            if np.array_equal(other, value.T) and not np.array_equal(other, value) and len(np.unique(value)) > 8:
-                return name
-    return None
+    return names.get(output, "")
 
 
 class _Walk:
-    def __init__(self, graph: Graph, facts: Facts, producer: str) -> None:
+    def __init__(self, graph: Graph, facts: Facts, model: onnx.ModelProto) -> None:
         self.graph, self.facts = graph, facts
-        self.constants_are_weights = producer not in ("pytorch", "edge-teach")  # torch's are initialisers
+        self.constants_are_weights = model.producer_name != "pytorch"  # torch's parameters are initialisers
+        # Exporters store equal parameters once, and give each of the others an Identity.
+        stored = set() if facts.declares_parameters else {tensor.name for tensor in model.graph.initializer}
+        twins = {n.output[0] for n in model.graph.node if n.op_type == "Identity" and n.input[0] in stored}
+        self.twins = twins - repeated_layers(model)
 
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
         if tensor.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16):
@@ -71,6 +67,10 @@ class _Walk:
             attrs = {a.name: self._attribute(a) for a in node.attribute if not a.ref_attr_name}
             attrs.update({a.name: outer[a.ref_attr_name] for a in node.attribute if a.ref_attr_name in outer})
             try:
+                if not all(name in names for name in node.input if name):
+                    raise EdgeTeachError(
+                        "it reads indices, a mask or statistics from another node, and those are not kept"
+                    )
                 inputs = [name and names[name] for name in node.input]
                 while inputs and not inputs[-1]:
                     inputs.pop()
@@ -82,8 +82,8 @@ class _Walk:
             except Exception as error:  # a model from anywhere can break NumPy or onnx in any way
                 raise _Refused(
                     f"The model's {node.op_type} {node.name or node.output[0]!r} cannot be converted: "
-                    f"{' '.join(str(error).split()).rstrip('.')}. Check the shape of the input, or replace that "
-                    "layer and export the model again."
+                    f"{' '.join(str(error).split()).rstrip('.')}. Check the shape of the input, or replace "
+                    "that layer and export the model again."
                 ) from error
             names.update(zip(node.output, [results] if isinstance(results, str) else results))
 
@@ -102,8 +102,7 @@ class _Walk:
             name = graph.constant(value, node.output[0], weight=self.constants_are_weights)
             self.facts.literals.add(name)
             return name
-        if op == "Identity" and not self.facts.declares_parameters and source.inputs[0] in graph.weights & graph.constants.keys():
-            # Exporters store equal parameters once, and give each of the others an Identity.
+        if op == "Identity" and node.output[0] in self.twins:
             return graph.constant(graph.value(source.inputs[0]), node.output[0], weight=True)
         if op in LOWERINGS:
             return LOWERINGS[op](graph, source)
@@ -121,7 +120,7 @@ class _Walk:
         """Use the definition that the standard gives in simpler operators, as it does for Gelu."""
         if not onnx.defs.has(source.op):
             raise EdgeTeachError("this operator is not supported")
-        schema = onnx.defs.get_schema(source.op, source.opset)
+        schema: Any = onnx.defs.get_schema(source.op, source.opset)
         if schema.has_function:
             body = schema.function_body
         elif schema.has_context_dependent_function:

@@ -12,7 +12,7 @@ STEEP = 2.0**100  # a power of two, so that scaling by it is exact
 
 
 def step(graph: Graph, x: str, edge: float = 0.0, side: float = 1.0) -> str:
-    """1 where x is beyond the edge on that side, else 0. It takes one pass, where Greater and Cast take two."""
+    """1 where x is beyond the edge on that side, else 0. One pass, where Greater and Cast take two."""
     return graph.op("HardSigmoid", x, alpha=side * STEEP, beta=-side * edge * STEEP)
 
 

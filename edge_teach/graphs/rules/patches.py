@@ -62,7 +62,9 @@ def _shared_shifts(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
     Returns the gradient's line that meets each line of the input at each tap, and the pixels within lines.
     """
     height = windows.size[0]
-    lines = np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
+    lines = (
+        np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
+    )
     within_lines = replace(
         windows,
         count=np.r_[height, windows.count[1:]],

@@ -15,13 +15,13 @@ from edge_teach.graphs.rules.windows import Windows, convolve_back
 def max_pool(graph: Graph, node: Node, grad: str, i: int) -> str:
     """Each window's gradient goes to its first largest element.
 
-    Opset 13 scatters without adding. So windows that overlap write to different sheets, which are then summed.
+    Opset 13 scatters without adding. So overlapping windows write to different sheets, which are summed.
     """
     x, windows = node.inputs[0], Windows.of(graph, node)
     _, winners = graph.multi("MaxPool", 2, x, **node.attrs)
     apart = np.minimum(-(-windows.extent // windows.stride), windows.count)
     if prod(apart) > 1:
-        sheet = np.ravel_multi_index(tuple(np.indices(windows.count)), apart, mode="wrap")
+        sheet = np.ravel_multi_index(tuple(np.indices(windows.count.tolist())), apart, mode="wrap")
         winners = graph.op("Add", winners, sheet.astype(np.int64) * graph.size(x))
     blank = np.broadcast_to(np.float32(0), (1, prod(apart) * graph.size(x)))
     flat = (graph.reshape(tensor, (1, -1)) for tensor in (winners, grad))

@@ -1,0 +1,37 @@
+"""Exporters that fold constants split a tied weight in two. These are the signs that give it away."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from edge_teach.graphs.graph import Graph
+
+
+def transposed_from(graph: Graph, value: np.ndarray) -> str | None:
+    """The stored matrix of which this is the exact transpose. With many values, that is no chance."""
+    if value.ndim != 2 or min(value.shape) < 2:
+        return None
+    for name in sorted(graph.weights & graph.constants.keys()):
+        other = graph.constants[name]
+        if (
+            other.shape == value.T.shape
+            and np.array_equal(other, value.T)
+            and not np.array_equal(other, value)
+        ):
+            return name if len(np.unique(value)) > 8 else None
+    return None
+
+
+def repeated_layers(model: onnx.ModelProto) -> set[str]:
+    """The copies of a dense layer's weight that are made when it is applied again. Its bias is not copied."""
+    weight_of = {node.output[0]: node.input[1] for node in model.graph.node if node.op_type == "MatMul"}
+    bias_of = {
+        weight_of[product]: bias
+        for node in model.graph.node
+        if node.op_type == "Add"
+        for product, bias in (node.input, node.input[::-1])
+        if product in weight_of
+    }
+    copies = ((node.input[0], node.output[0]) for node in model.graph.node if node.op_type == "Identity")
+    return {copy for weight, copy in copies if weight in bias_of and bias_of[weight] == bias_of.get(copy)}
