@@ -12,9 +12,9 @@ import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.dense import gram, product_norms
-from edge_teach.graphs.rules.patches import by_group, patch_gram, patches, weight_gradient
+from edge_teach.graphs.rules.patches import patch_gram, patches, weight_gradient
 from edge_teach.graphs.rules.registry import PASS_COST, Norm, inner, norms, rule, squared_norm, unbroadcast
-from edge_teach.graphs.rules.windows import Windows, convolve_back
+from edge_teach.graphs.rules.windows import Windows, by_group, convolve_back
 
 
 @rule("Conv")

@@ -9,16 +9,9 @@ import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.dense import gram
-from edge_teach.graphs.rules.windows import Windows
+from edge_teach.graphs.rules.windows import Windows, by_group, channels_last, gather_runs
 
 FEW_CHANNELS = 4  # up to here, a Conv with one-hot weights makes patches faster than a Gather of tiny pixels
-
-
-def by_group(graph: Graph, x: str, groups: int) -> str:
-    """(1, groups, channels in a group, positions)"""
-    pictures, channels = graph.shapes[x][:2]
-    first = graph.transpose(graph.reshape(x, (pictures, channels, -1)), [1, 0, 2])
-    return graph.reshape(first, (1, groups, channels // groups, -1))
 
 
 def patches(graph: Graph, node: Node) -> str:
@@ -28,8 +21,8 @@ def patches(graph: Graph, node: Node) -> str:
     if groups == 1 and channels <= FEW_CHANNELS and 1 < taps * channels <= 160:
         one_hot = np.eye(taps * channels).reshape(-1, taps, channels).swapaxes(1, 2)
         copied = graph.op("Conv", x, one_hot.reshape(-1, channels, *windows.kernel), **node.attrs)
-        return _channels_last(graph, copied, 1)
-    return _gather(graph, _channels_last(graph, x, groups), _pixels(graph, x, windows))
+        return channels_last(graph, copied, 1)
+    return gather_runs(graph, channels_last(graph, x, groups), _pixels(graph, x, windows))
 
 
 def weight_gradient(graph: Graph, node: Node, grad: str) -> str:
@@ -40,17 +33,19 @@ def weight_gradient(graph: Graph, node: Node, grad: str) -> str:
     lines, pixels = _shared_shifts(windows) if can_share else (None, _pixels(graph, x, windows))
 
     if groups == channels == outputs > 1:  # one product for each channel would be too small to be fast
-        g = _channels_last(graph, grad, 1)
-        if lines is not None:
-            g = _gather(graph, graph.reshape(g, (1, 1, windows.count[0], -1)), lines)
-        a = graph.reshape(_gather(graph, _channels_last(graph, x, 1), pixels.T), (1, 1, pixels.shape[1], -1))
-        products = graph.op("Mul", a, graph.reshape(g, (1, -1, 1, graph.shapes[a][3])))
-        sums = graph.reduce("ReduceSum", graph.reshape(products, (1, -1, len(pixels), channels)), [2])
-        return graph.transpose(sums, [0, 3, 2, 1])
+        g = graph.reshape(channels_last(graph, grad, 1), (1, 1, pictures * windows.count[0], -1))
+        a = graph.reshape(gather_runs(graph, channels_last(graph, x, 1), pixels.T), (1, pixels.shape[1], -1))
+        sums = []
+        for shifted in [g] if lines is None else [gather_runs(graph, g, line[None]) for line in lines]:
+            products = graph.op("Mul", a, graph.reshape(shifted, (1, 1, -1)))
+            sums.append(
+                graph.reduce("ReduceSum", graph.reshape(products, (1, -1, len(pixels), channels)), [2])
+            )
+        return graph.transpose(graph.op("Concat", *sums, axis=1), [0, 3, 2, 1])
     if lines is not None and channels > FEW_CHANNELS:
-        shifted = _gather(graph, graph.reshape(grad, (*graph.shapes[grad][:3], -1)), lines)
+        shifted = gather_runs(graph, graph.reshape(grad, (*graph.shapes[grad][:3], -1)), lines)
         g = graph.reshape(shifted, (1, groups, -1, len(pixels)))
-        a = _gather(graph, _channels_last(graph, x, groups), pixels)
+        a = gather_runs(graph, channels_last(graph, x, groups), pixels)
     else:
         g, a = by_group(graph, grad, groups), patches(graph, node)
     return graph.swap(graph.reshape(graph.op("MatMul", g, a), (1, outputs, -1, inputs)))
@@ -89,23 +84,7 @@ def patch_gram(graph: Graph, node: Node) -> str:
     return total
 
 
-def _channels_last(graph: Graph, x: str, groups: int) -> str:
-    """(1, groups, positions, channels in a group)"""
-    if groups > 1:
-        return graph.swap(by_group(graph, x, groups))
-    last = graph.transpose(x, [0, *range(2, len(graph.shapes[x])), 1])  # a form that ONNX Runtime fuses
-    return graph.reshape(last, (1, 1, -1, graph.shapes[x][1]))
-
-
 def _pixels(graph: Graph, x: str, windows: Windows) -> np.ndarray:
     """``Windows.pixels``, counted through all the pictures of a row."""
     pixels, area = windows.pixels(), prod(windows.size)
     return np.concatenate([np.where(pixels < 0, -1, pixels + n * area) for n in range(graph.shapes[x][0])])
-
-
-def _gather(graph: Graph, x: str, picks: np.ndarray) -> str:
-    """Pick whole runs along the third of four axes, and join those of each row of picks. -1 picks zeros."""
-    if not np.array_equal(picks.ravel(), np.arange(graph.shapes[x][2])):
-        x = graph.pad(x, {2: (0, int(picks.min() < 0))})
-        x = graph.op("Gather", x, picks.astype(np.int64) % graph.shapes[x][2], axis=2)
-    return graph.reshape(x, (*graph.shapes[x][:2], len(picks), -1))

@@ -51,6 +51,29 @@ class Windows:
         return picked[tuple(map(slice, self.count))].reshape(prod(self.count), -1)
 
 
+def by_group(graph: Graph, x: str, groups: int) -> str:
+    """(1, groups, channels in a group, positions)"""
+    pictures, channels = graph.shapes[x][:2]
+    first = graph.transpose(graph.reshape(x, (pictures, channels, -1)), [1, 0, 2])
+    return graph.reshape(first, (1, groups, channels // groups, -1))
+
+
+def channels_last(graph: Graph, x: str, groups: int) -> str:
+    """(1, groups, positions, channels in a group)"""
+    if groups > 1:
+        return graph.swap(by_group(graph, x, groups))
+    last = graph.transpose(x, [0, *range(2, len(graph.shapes[x])), 1])  # a form that ONNX Runtime fuses
+    return graph.reshape(last, (1, 1, -1, graph.shapes[x][1]))
+
+
+def gather_runs(graph: Graph, x: str, picks: np.ndarray) -> str:
+    """Pick whole runs along the third of four axes, and join those of each row of picks. -1 picks zeros."""
+    if not np.array_equal(picks.ravel(), np.arange(graph.shapes[x][2])):
+        x = graph.pad(x, {2: (0, int(picks.min() < 0))})
+        x = graph.op("Gather", x, picks.astype(np.int64) % graph.shapes[x][2], axis=2)
+    return graph.reshape(x, (*graph.shapes[x][:2], len(picks), -1))
+
+
 def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray, groups: int) -> str:
     """The gradient at a convolution's input. ONNX Runtime runs Conv much faster than ConvTranspose."""
     margins = windows.extent - 1 - windows.before, windows.extent - 1 - windows.after
@@ -59,8 +82,10 @@ def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray
         "dilations": windows.dilation.tolist(),
         "kernel_shape": windows.kernel.tolist(),
     }
-    if (windows.stride == 1).all() and np.min(margins) >= 0:
-        outputs, inputs, *kernel = weights.shape
+    outputs, inputs, *kernel = weights.shape
+    is_strided = (windows.stride > 1).any()
+    if np.min(margins) >= 0 and (not is_strided or inputs == 1 < groups):
+        grad = _spread(graph, grad, windows) if is_strided else grad
         mirrored = weights.reshape(groups, outputs // groups, inputs, -1).swapaxes(1, 2)[..., ::-1]
         mirrored = mirrored.reshape(groups * inputs, -1, *kernel)
         return graph.op("Conv", grad, mirrored, pads=np.ravel(margins).tolist(), **common)
@@ -72,4 +97,16 @@ def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray
         pads=[*windows.before.tolist(), *np.maximum(windows.after, 0).tolist()],
         output_padding=np.maximum(-windows.after, 0).tolist(),
         **common,
+    )
+
+
+def _spread(graph: Graph, grad: str, windows: Windows) -> str:
+    """Put zeros where the stride skipped. That wastes multiplications, which a depthwise layer has few of."""
+    pictures, channels = graph.shapes[grad][:2]
+    sources = np.full((pictures, *(windows.count - 1) * windows.stride + 1), -1)
+    kept = sources[(slice(None), *(slice(None, None, stride) for stride in windows.stride))]
+    kept[:] = np.arange(kept.size).reshape(kept.shape)
+    spread = gather_runs(graph, channels_last(graph, grad, 1), sources.reshape(-1, 1))
+    return graph.transpose(
+        graph.reshape(spread, (*sources.shape, channels)), [0, sources.ndim, *range(1, sources.ndim)]
     )
