@@ -116,7 +116,7 @@ class ModelFile:
                 f"{self.path} is a compiled scorer. Give the model that it was compiled from."
             )
         network = normalise(self._model, row_shape)
-        if network.info.source_precision:
+        if network.info.source_precision and not self._is_ours:
             log.warning(
                 "%s is %s: using the float32 model that it stands for.",
                 self.path,

@@ -11,7 +11,7 @@ from typing import Callable, NamedTuple
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.elementwise import step
 
 
@@ -30,6 +30,12 @@ def find_head(graph: Graph, output: str, loss: str | None) -> tuple[str, str]:
             "Pool them over the positions inside the model."
         )
     logits, ending = _before_ending(graph, output)
+    count = graph.size(logits)
+    if not ending and loss != "squared" and _softmax_behind(graph, output):
+        raise EdgeTeachError(
+            "The model changes its probabilities after a Softmax, so its logits are not known. "
+            "Export it so that it returns its logits."
+        )
     loss = loss or ("logistic" if ending == "Sigmoid" or count == 1 else "softmax")
     if loss not in LOSSES:
         raise EdgeTeachError(f"There is no loss {loss!r}. Use {', '.join(LOSSES)}.")
@@ -43,25 +49,36 @@ def find_head(graph: Graph, output: str, loss: str | None) -> tuple[str, str]:
 def _before_ending(graph: Graph, output: str) -> tuple[str, str | None]:
     """The logits, and the Softmax, LogSoftmax or Sigmoid that the model applies to them."""
 
-    def unshaped(name: str) -> str:
-        node = graph.made_by(name, "Reshape")
-        return node.inputs[0] if node else name
+    def maker(name: str, *ops: str) -> Node | None:
+        reshape = graph.made_by(name, "Reshape")
+        return graph.made_by(reshape.inputs[0] if reshape else name, *ops)
 
-    last, ending = unshaped(output), None
-    log = graph.made_by(last, "Log")
-    node = graph.made_by(unshaped(log.inputs[0]) if log else last, "Softmax", "LogSoftmax", "Sigmoid", "Div")
-    if node and node.op == "Div":  # a softmax that was spelled out
-        exp, total = (
-            graph.made_by(node.inputs[0], "Exp"),
-            graph.made_by(unshaped(node.inputs[1]), "ReduceSum"),
-        )
+    log = maker(output, "Log")
+    node = maker(log.inputs[0] if log else output, "Softmax", "LogSoftmax", "Sigmoid", "Div", "Concat")
+    if node is None:
+        return output, None
+    if node.op == "Div":  # a softmax that was spelled out
+        exp, total = maker(node.inputs[0], "Exp"), maker(node.inputs[1], "ReduceSum")
         if exp and total and total.inputs == exp.outputs and graph.size(total.output) == 1:
-            last, ending = exp.inputs[0], "Softmax"
-    elif node and (
-        node.op == "Sigmoid" or graph.shapes[node.output][node.attrs["axis"]] == graph.size(output)
-    ):
-        last, ending = node.inputs[0], node.op
-    return last, ending
+            return exp.inputs[0], "Softmax"
+    elif node.op == "Concat":  # two classes as 1 − p and p
+        rest, p = maker(node.inputs[0], "Sub"), maker(node.inputs[-1], "Sigmoid")
+        if rest and p and maker(rest.inputs[1], "Sigmoid") is p and graph.size(output) == 2:
+            return p.inputs[0], "Sigmoid"
+    elif node.op == "Sigmoid" or graph.shapes[node.output][node.attrs["axis"]] == graph.size(output):
+        return node.inputs[0], node.op
+    return output, None
+
+
+def _softmax_behind(graph: Graph, output: str) -> bool:
+    """Whether a Softmax over the classes reaches the output with no layer in between."""
+    tail = {output}
+    for node in reversed(graph.needed_for([output])):
+        if node.output in tail and node.op not in ("Conv", "MatMul"):
+            if node.op == "Softmax" and graph.shapes[node.output][node.attrs["axis"]] == graph.size(output):
+                return True
+            tail.update(node.inputs)
+    return False
 
 
 def softmax(graph: Graph, logits: str, y: str) -> Loss:

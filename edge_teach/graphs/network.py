@@ -84,7 +84,7 @@ def normalise(model: onnx.ModelProto, row_shape: Sequence[int] | None = None) ->
 
 
 def _filled(sizes: Sequence[int | None], given: Sequence[int] | None) -> Sequence[int]:
-    if all(sizes):
+    if all(sizes) and given is None:
         return [size for size in sizes if size]
     shown = " × ".join(str(size or "?") for size in sizes)
     if given is None:

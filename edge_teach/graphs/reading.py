@@ -75,7 +75,7 @@ def only_input(model: onnx.ModelProto) -> Input:
     found = inputs_of(model)
     if len(found) != 1:
         raise EdgeTeachError(
-            f"The model has {len(found)} inputs ({', '.join(i.name for i in found)}), and a pool's row "
+            f"The model has {len(found)} inputs ({', '.join(repr(i.name) for i in found)}), and a pool's row "
             "fills one. Wrap it in a model that computes the others from it, and export that."
         )
     return found[0]
@@ -95,8 +95,8 @@ def main_output(model: onnx.ModelProto) -> str:
         if len(candidates) == 1:
             return candidates[0]
     raise EdgeTeachError(
-        f"The model has several outputs ({', '.join(o.name for o in outputs)}), and none is named logits or "
-        "probabilities. Cut it down to one with onnx.utils.extract_model."
+        f"The model has several outputs ({', '.join(repr(o.name) for o in outputs)}), and none is named "
+        "logits or probabilities. Cut it down to one with onnx.utils.extract_model."
     )
 
 

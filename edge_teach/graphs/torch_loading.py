@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import sys
 from operator import attrgetter
 from pathlib import Path
@@ -26,7 +26,7 @@ def build_module(factory: str, arguments: Mapping[str, Any]) -> torch.nn.Module:
         raise EdgeTeachError(f"There is no file {place}. Give the factory as file.py:name or module:name.")
     sys.path.insert(0, folder)
     try:
-        module = attrgetter(name)(importlib.import_module(Path(place).stem if is_file else place))(
+        module = attrgetter(name)(_import_file(place) if is_file else importlib.import_module(place))(
             **arguments
         )
     except Exception as error:
@@ -37,6 +37,14 @@ def build_module(factory: str, arguments: Mapping[str, Any]) -> torch.nn.Module:
     finally:
         sys.path.remove(folder)
     return module
+
+
+def _import_file(path: str) -> Any:
+    """By its path, and not by its name, which another module may have."""
+    spec: Any = importlib.util.spec_from_file_location("edge_teach_factory", path)
+    code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(code)
+    return code
 
 
 def load_checkpoint(module: torch.nn.Module, path: PathLike) -> None:

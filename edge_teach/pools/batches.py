@@ -69,6 +69,7 @@ class Feed:
         check_fit(self.steps, self.ours)
         layout = self.ours or Layout(None, 1, None, None)
         height, width = layout.height, layout.width
+        self.sizes_must_agree = bool(self.ours) and not (height and width) and not final_size(self.steps)
         if not (height and width):
             height, width = final_size(self.steps) or self._first_size()
         self.target = layout.channels, height, width
@@ -89,12 +90,7 @@ class Feed:
     def _pictures(self, rows: slice) -> np.ndarray:
         assert self.ours
         if self.theirs is None:
-            pixels = np.stack(
-                [
-                    fitted(self.pool.x.open(row), self.steps, *self.target)
-                    for row in range(rows.start, rows.stop)
-                ]
-            )
+            pixels = np.stack([self._picture(row) for row in range(rows.start, rows.stop)])
         else:
             pixels = self.theirs.to_channels_last(self.pool.x[rows])
             if self.steps.resize or (self.theirs.channels, *pixels.shape[1:3]) != self.target:
@@ -103,6 +99,15 @@ class Feed:
                 pictures = (fromarray(row[..., 0] if row.shape[2] == 1 else row) for row in pixels)
                 pixels = np.stack([fitted(picture, self.steps, *self.target) for picture in pictures])
         return normalised(self.ours.from_channels_last(pixels), self.steps, self.ours.channel_axis)
+
+    def _picture(self, row: int) -> np.ndarray:
+        picture = self.pool.x.open(row)
+        if self.sizes_must_agree and (picture.height, picture.width) != self.target[1:]:
+            raise EdgeTeachError(
+                f"The pictures in {self.pool.name} differ in size, and the model does not fix one. Give "
+                "--resize."
+            )
+        return fitted(picture, self.steps, *self.target)
 
     def _plan_arrays(self, shape: tuple[int | None, ...], given: tuple[int, ...]) -> tuple[int, ...]:
         self._check_type()
@@ -116,11 +121,8 @@ class Feed:
                 return tuple(filter(None, moved.shape))
         ours, theirs = ([size for size in sizes if size != 1] for sizes in (shape, given))
         known = tuple(filter(None, shape))
-        if (
-            known == shape
-            and prod(known) == prod(given)
-            and (ours == theirs or 1 in (len(ours), len(theirs)))
-        ):
+        unfolds = len(theirs) == 1 and len(ours) == 2  # flat colour pictures could have either layout
+        if known == shape and prod(known) == prod(given) and (ours == theirs or len(ours) == 1 or unfolds):
             return known
         raise EdgeTeachError(
             f"The model takes rows of {_shown(shape)}, and those of {self.pool.name} are {_shown(given)}. "

@@ -50,6 +50,7 @@ def scores_record(result: Any, explain: bool) -> dict[str, Any]:
 def scores_text(result: Any) -> str:
     record = scores_record(result, False)
     teacher = f"{record['parameters']:,} parameters, {result.loss} loss"
+    teacher += f", float32 in place of {result.source_precision}" if result.source_precision else ""
     lines = [
         ("Rows", f"{record['rows']:,}"),
         ("Teacher", teacher + (f", mean of {result.teachers}" if result.teachers > 1 else "")),

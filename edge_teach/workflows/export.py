@@ -56,6 +56,8 @@ def export(
     if path is None:
         raise EdgeTeachError("There is no path to write to. Call export(model, example, path).")
     out, rows = check_output(path, (".onnx",), [model, checkpoint]), _example(example)
+    if shape and rows is not None:
+        raise EdgeTeachError("The example has a shape of its own. Leave out --shape or --example.")
     row_shape = sizes("shape", shape) if shape else None if rows is None else list(rows.shape[1:])
     if isinstance(model, (str, os.PathLike)) and not _is_factory(model):
         if checkpoint or arguments:

@@ -75,6 +75,14 @@ def test_a_broken_picture_is_named(kept, tmp_path):
         fed(tmp_path, (6, 8, 3))
 
 
+def test_mixed_sizes_are_stretched_only_to_a_size_that_was_chosen(tmp_path):
+    save(tmp_path / "a.png")
+    save(tmp_path / "b.png", COLOUR[:3])
+    assert fed(tmp_path, (3, 5, 5)).shape == fed(tmp_path, (3, None, None), resize=5).shape == (2, 3, 5, 5)
+    with pytest.raises(EdgeTeachError, match="differ in size"):
+        fed(tmp_path, (3, None, None))
+
+
 def test_preprocessing_follows_its_documented_order(tmp_path):
     large = np.random.default_rng(1).integers(256, size=(20, 30, 3), dtype=np.uint8)
     steps = {
@@ -114,6 +122,7 @@ def test_floats_go_in_as_they_are():
     ("x", "shape", "options", "message"),
     [
         (np.zeros((2, 8, 6)), (6, 8), {}, "takes rows of 6 × 8, and those of the pool are 8 × 6"),
+        (COLOUR.reshape(1, -1), (3, 6, 8), {}, "those of the pool are 144"),
         (np.array([[0], [1], [2], [np.nan]]), (1,), {}, "Row 3 .* missing or infinite"),
         (np.array([[0], [1.5]]), (1,), {"dtype": np.int64}, "Row 1 .* not a token"),
         (COLOUR[None].astype(int), (6, 8, 3), {"scale": 255}, "Save pixels as uint8"),

@@ -48,6 +48,14 @@ def test_softmax_is_never_applied_twice(ending, expected):
     np.testing.assert_allclose(run_scorer(mlp(ending, last=[-1]), X, Y)[0]["score"], expected, rtol=1e-4)
 
 
+def test_probabilities_are_never_taken_for_logits():
+    sizes = {"v": (5, 1), "c": (1,)}
+    both = mlp("p = Sigmoid(logits) q = Sub(one, p) out = Concat<axis=1>(q, p)", one=1.0, **sizes)
+    np.testing.assert_allclose(*(run_scorer(model, X, Y % 2)[0]["score"] for model in (both, mlp(**sizes))))
+    with pytest.raises(EdgeTeachError, match="changes its probabilities"):
+        run_scorer(mlp("p = Softmax(logits) out = Clip(p, low)", low=1e-7), X, Y)
+
+
 def test_the_scorer_gives_loss_prediction_and_features():
     model = mlp()
     w, b, v, c = map(onnx.numpy_helper.to_array, model.graph.initializer)
