@@ -14,8 +14,13 @@ from edge_teach.graphs.lowering.registry import Source, lowers
 @lowers("LinearClassifier")
 def linear_classifier(graph: Graph, node: Source) -> Sequence[str]:
     _note_classes(node)
+    transform, rows = node.attrs.get("post_transform", "NONE"), _coefficients(graph, node)
+    if transform == "LOGISTIC" and len(rows) == 2 and np.array_equal(rows[0], -rows[1]):
+        p = graph.op(
+            "Sigmoid", _linear(graph, node, slice(1, 2))
+        )  # two classes have one weight, stored twice
+        return ["", graph.op("Concat", graph.op("Sub", 1.0, p), p, axis=1)]
     scores = _linear(graph, node)
-    transform = node.attrs.get("post_transform", "NONE")
     if transform == "LOGISTIC":
         return ["", graph.op("Sigmoid", scores)]
     if transform == "SOFTMAX":
@@ -40,10 +45,10 @@ def scaler(graph: Graph, node: Source) -> str:
 @lowers("Normalizer")
 def normalizer(graph: Graph, node: Source) -> str:
     """Probabilities that are divided by their sum: a softmax of their logarithms."""
-    earlier = graph.made_by(node.inputs[0], "Softmax", "Sigmoid")
+    earlier = graph.made_by(node.inputs[0], "Softmax", "Sigmoid", "Concat")
     if node.attrs.get("norm") != "L1" or not earlier:
         raise EdgeTeachError("it is supported only on probabilities, with norm=L1")
-    if earlier.op == "Softmax":
+    if earlier.op != "Sigmoid":
         return earlier.output
     logs = graph.op("Neg", graph.op("Softplus", graph.op("Neg", earlier.inputs[0])))
     return graph.op("Softmax", logs, axis=1)
@@ -55,16 +60,19 @@ def zip_map(graph: Graph, node: Source) -> str:
     return node.inputs[0]
 
 
-def _linear(graph: Graph, node: Source) -> str:
-    x = graph.reshape(node.inputs[0], (1, -1))
-    coefficients = node.attrs["coefficients"]
-    outputs = len(node.attrs.get("intercepts", ())) or len(coefficients) // graph.size(x)
-    # ONNX Runtime reads as many coefficients as the input needs, and ignores any more.
-    weights = np.reshape(coefficients[: outputs * graph.size(x)], (outputs, graph.size(x))).T
-    scores = graph.op("MatMul", x, graph.constant(weights, "coefficients", weight=True))
+def _coefficients(graph: Graph, node: Source) -> np.ndarray:
+    """A row for each output. ONNX Runtime reads as many as the input needs, and ignores any more."""
+    values, width = node.attrs["coefficients"], graph.size(node.inputs[0])
+    outputs = len(node.attrs.get("intercepts", ())) or len(values) // width
+    return np.reshape(values[: outputs * width], (outputs, width))
+
+
+def _linear(graph: Graph, node: Source, kept: slice = slice(None)) -> str:
+    weights = graph.constant(_coefficients(graph, node)[kept].T, "coefficients", weight=True)
+    scores = graph.op("MatMul", graph.reshape(node.inputs[0], (1, -1)), weights)
     if "intercepts" not in node.attrs:
         return scores
-    intercepts = graph.constant(node.attrs["intercepts"], "intercepts", weight=True)
+    intercepts = graph.constant(node.attrs["intercepts"][kept], "intercepts", weight=True)
     graph.affine.add(intercepts)
     return graph.op("Add", scores, intercepts)
 

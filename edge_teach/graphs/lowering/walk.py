@@ -80,10 +80,10 @@ class _Walk:
             except _Refused:
                 raise
             except Exception as error:  # a model from anywhere can break NumPy or onnx in any way
+                hint = "" if isinstance(error, EdgeTeachError) else " If the input's shape is right:"
                 raise _Refused(
                     f"The model's {node.op_type} {node.name or node.output[0]!r} cannot be converted: "
-                    f"{' '.join(str(error).split()).rstrip('.')}. Check the shape of the input, or replace "
-                    "that layer and export the model again."
+                    f"{' '.join(str(error).split()).rstrip('.')}.{hint} Replace that layer and export again."
                 ) from error
             names.update(zip(node.output, [results] if isinstance(results, str) else results))
 
