@@ -57,8 +57,8 @@ def test_probabilities_are_never_taken_for_logits():
 
 
 def test_a_two_class_model_from_scikit_learn_has_one_weight():
-    body = """label, out = ai.onnx.ml.LinearClassifier<classlabels_strings=["no", "yes"], post_transform="LOGISTIC",
-        coefficients=[-1.0, 2.0, 1.0, -2.0], intercepts=[-0.5, 0.5]>(x)"""
+    body = """label, out = ai.onnx.ml.LinearClassifier<classlabels_strings=["no", "yes"],
+        post_transform="LOGISTIC", coefficients=[-1.0, 2.0, 1.0, -2.0], intercepts=[-0.5, 0.5]>(x)"""
     x, y = X[:, :2], Y % 2
     found = run_scorer(build(body, (2,)), x, y)[0]["score"]
     np.testing.assert_allclose(found, (expit(x @ [1, -2] + 0.5) - y) ** 2 * ((x**2).sum(1) + 1), rtol=1e-5)
