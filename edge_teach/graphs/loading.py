@@ -64,8 +64,9 @@ class ModelFile:
     def __init__(self, path: PathLike, **options: Any) -> None:
         self.path, self._model = Path(path), read_model(path)
         self._is_ours, stored = self._model.producer_name == "edge-teach", read_info(self._model)
-        if self._is_ours and stored.parameters is None and stored.preprocessing.scale is None:
-            stored = with_options(stored, scale=1)  # a linear student takes raw features, pixels too
+        if self._is_ours and stored.parameters is None:
+            # A linear student takes raw pixels too, and its logistic loss is the softmax of two logits.
+            stored = with_options(stored, scale=1, loss="softmax" if stored.loss == "logistic" else None)
         self.input = inputs_of(self._model)[0] if stored.scorer else only_input(self._model)
         quantisation = stored.input_quantisation or input_quantisation(self._model)
         self.info = replace(with_options(stored, **options), input_quantisation=quantisation)

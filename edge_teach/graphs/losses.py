@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Callable, NamedTuple
 
 import numpy as np
+import onnx
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph, Node
@@ -103,10 +104,15 @@ def logistic(graph: Graph, logits: str, y: str) -> Loss:
 
 
 def hinge(graph: Graph, logits: str, y: str) -> Loss:
+    """With several outputs, the margin is the label's lead over the best of the others."""
     against = _against(graph, logits, y)
-    values = graph.op("Relu", graph.op("Add", graph.op("Mul", logits, against), 1.0))
-    direction = graph.op("Mul", step(graph, values), against)
-    return Loss(graph.reduce("ReduceSum", values, [1]), direction, graph.constant([[0.0]]))
+    if graph.size(logits) > 1:
+        is_label = _is_label(graph, logits, y)
+        rival = best_class(graph, graph.op("Where", is_label, -1e30, logits))
+        against = graph.op("Where", is_label, -1.0, graph.op("Cast", _is_label(graph, logits, rival), to=1))
+    behind = graph.reduce("ReduceSum", graph.op("Mul", logits, against), [1])
+    value = graph.op("Relu", graph.op("Add", behind, 1.0))
+    return Loss(value, graph.op("Mul", step(graph, value), against), graph.constant([[0.0]]))
 
 
 def squared(graph: Graph, outputs: str, y: str) -> Loss:
@@ -120,6 +126,12 @@ def squared(graph: Graph, outputs: str, y: str) -> Loss:
 LOSSES: dict[str, Callable[[Graph, str, str], Loss]] = {
     loss.__name__: loss for loss in (softmax, logistic, squared, hinge)
 }
+
+
+def best_class(graph: Graph, logits: str) -> str:
+    if graph.size(logits) == 1:
+        return graph.op("Cast", graph.op("Greater", logits, 0.0), to=onnx.TensorProto.INT64)
+    return graph.multi("TopK", 2, logits, k=[1], axis=1)[1]  # ArgMax has no CUDA kernel in ONNX Runtime 1.11
 
 
 def _is_label(graph: Graph, logits: str, y: str) -> str:

@@ -11,8 +11,7 @@ import onnx
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.backward import squared_gradient_norm
 from edge_teach.graphs.batching import batched
-from edge_teach.graphs.graph import Graph
-from edge_teach.graphs.losses import LOSSES
+from edge_teach.graphs.losses import LOSSES, best_class
 from edge_teach.graphs.metadata import Counted, ScorerInfo
 from edge_teach.graphs.model import make_model
 from edge_teach.graphs.network import Network
@@ -38,7 +37,7 @@ def compile_scorer(network: Network, layers: Sequence[str] = ("all",)) -> onnx.M
         "score": graph.op("Exp", log_score),
         "log_score": log_score,
         "loss": value,
-        "prediction": logits if is_value else _best_class(graph, logits),
+        "prediction": logits if is_value else best_class(graph, logits),
     }
     outputs = {name: graph.reshape(tensor, (1,)) for name, tensor in scalars.items()}
     outputs.update(logits=logits, features=_features(network, logits))
@@ -49,12 +48,6 @@ def compile_scorer(network: Network, layers: Sequence[str] = ("all",)) -> onnx.M
     return make_model(
         batched(graph, {"x": network.input, "y": y}, outputs), replace(network.info, loss=loss, scorer=scorer)
     )
-
-
-def _best_class(graph: Graph, logits: str) -> str:
-    if graph.size(logits) == 1:
-        return graph.op("Cast", graph.op("Greater", logits, 0.0), to=onnx.TensorProto.INT64)
-    return graph.multi("TopK", 2, logits, k=[1], axis=1)[1]  # ArgMax has no CUDA kernel in ONNX Runtime 1.11
 
 
 def _features(network: Network, logits: str) -> str:

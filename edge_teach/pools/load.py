@@ -46,7 +46,7 @@ def load_pool(source: Any, *, label: str | int | None = None, like: Schema | Non
     pool = _checked(pool)
     if like is not None and like.width not in (None, pool.width) and not isinstance(pool.x, Pictures):
         raise EdgeTeachError(
-            f"{pool.name} has {pool.width} features, and the student takes {like.width}. "
+            f"{pool.name} has {pool.width} features, and the model takes {like.width}. "
             "Give rows with the same features."
         )
     return pool

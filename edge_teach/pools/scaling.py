@@ -8,6 +8,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.pictures import Pictures
 from edge_teach.pools.pool import Pool, is_sparse
 
 _DENSE_FROM = 1 / 3  # a sparse pool this full is no larger dense
@@ -87,6 +88,10 @@ def chunks(x: Any) -> Iterator[slice]:
 def features(pool: Pool) -> Any:
     """The pool as a matrix of finite values: an array of the pool's own type, or float32 CSR."""
     x = pool.x
+    if isinstance(x, Pictures):
+        raise EdgeTeachError(
+            f"{pool.name} holds pictures, and a linear student needs features. Give arrays or a table."
+        )
     if not is_sparse(x):
         x = x.reshape(len(pool), -1)
     elif x.nnz >= _DENSE_FROM * len(pool) * pool.width:

@@ -88,12 +88,17 @@ def signs(z, y):
     return 2 * np.eye(max(z.shape[1], 2))[y][:, -z.shape[1] :] - 1
 
 
+def hinge(z, y):
+    z = np.hstack([0 * z, z]) if z.shape[1] == 1 else z
+    return (z + 1 - np.eye(z.shape[1])[y]).max(1) - z[np.arange(len(y)), y]
+
+
 @pytest.mark.parametrize("outputs", [1, 3])
 @pytest.mark.parametrize(
     ("name", "loss"),
     [
         ("logistic", lambda z, y: -np.log(expit(z * signs(z, y))).sum(1)),
-        ("hinge", lambda z, y: np.maximum(1 - z * signs(z, y), 0).sum(1)),
+        ("hinge", hinge),
         ("squared", lambda z, y: ((z - (y[:, None] if z.shape[1] == 1 else np.eye(3)[y])) ** 2).sum(1) / 2),
     ],
 )
