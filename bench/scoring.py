@@ -33,6 +33,8 @@ MODELS = {  # factory, a row's shape, rows in the pool
     "ResNet-8": (networks.resnet8, (3, 32, 32), 1024),
     "MobileNet": (networks.mobilenet, (3, 96, 96), 512),
     "MLP": (networks.mlp, (784,), 32768),
+    "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 1024),
+    "MobileNet folded": (networks.mobilenet, (3, 96, 96), 512),
 }
 REPEATS = 3
 
@@ -61,10 +63,19 @@ def settled(factory, shape):
     return model.eval()
 
 
+def fold_batch_norms(model):
+    """As in the models that converters hand out, where each convolution has a bias in its place."""
+    for pair in list(model.modules()):
+        if isinstance(pair, torch.nn.Sequential) and isinstance(pair[-1], torch.nn.BatchNorm2d):
+            pair[0] = torch.nn.utils.fuse_conv_bn_eval(pair[0], pair.pop(1))
+
+
 def compare(name, path, threads):
     factory, shape, count = MODELS[name]
     torch.manual_seed(0)
     model, x, y = settled(factory, shape), torch.randn(count, *shape), torch.randint(10, (count,))
+    if name.endswith("folded"):
+        fold_batch_norms(model)
     edge_teach.export(model, x, path)
     runs = [
         edge_teach.score((x.numpy(), y.numpy()), teacher=path, provider="cpu", threads=threads)

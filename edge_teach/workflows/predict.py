@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from edge_teach.energy.meter import Meter, open_meter
-from edge_teach.energy.window import Measurement, window
+from edge_teach.energy.meter import open_meter
+from edge_teach.energy.protocol import TIMING_WINDOW_S, Plan, measure_repeated
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, write_whole
 from edge_teach.graphs.loading import Compiled, ModelFile
@@ -20,7 +20,6 @@ from edge_teach.runtime import Session
 from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch, targets
 
 log = logging.getLogger(__name__)
-LEAST_TIMING_S = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +87,13 @@ def predict(
         )
     if progress:
         progress("Timing one inference", 0, None)
-    count, spent = _repeat(session, {predictor.input: next(feed.batches(1))[1]}, meter)
+    feeds = {predictor.input: next(feed.batches(1))[1]}
+    session.run(feeds)
+    # The shortest window that the sensor allows: somebody is waiting for these predictions.
+    plan = Plan(5 * meter.lag_s, max(1.1 * meter.shortest_window_s(meter.total), TIMING_WINDOW_S))
+    timed = measure_repeated(meter, plan, lambda: session.run(feeds))
+    for warning in timed.measurement.warnings:
+        log.warning("%s", warning)
     classes = predictor.info.classes or [str(n) for n in range(predictor.class_count)]
     result = Predictions(
         *_interpret(logits, predictor),
@@ -97,10 +102,10 @@ def predict(
         files=feed.files,
         provider=session.provider,
         threads=session.threads,
-        inferences=count,
-        inference_latency_s=(spent.duration_s or 0.0) / count,
-        inference_energy_j=None if spent.energy_j is None else spent.energy_j / count,
-        energy_reason=spent.reason,
+        inferences=timed.runs,
+        inference_latency_s=timed.run_s,
+        inference_energy_j=timed.run_j,
+        energy_reason=timed.measurement.reason,
     )
     if path:
         write_whole(path, predictions_csv(result))
@@ -127,19 +132,3 @@ def _labels(pool: Pool, predictor: Compiled) -> np.ndarray | None:
     except EdgeTeachError as error:  # the predictions are right all the same
         log.warning("The predictions cannot be checked. %s", error)
         return None
-
-
-def _repeat(session: Session, feeds: dict[str, np.ndarray], meter: Meter) -> tuple[int, Measurement]:
-    """One inference is too short for a power sensor. Repeat it until that settles, and then measure."""
-
-    def run_for(seconds: float) -> int:
-        count, end = 0, meter.clock.now() + seconds
-        while count == 0 or meter.clock.now() < end:
-            session.run(feeds)
-            count += 1
-        return count
-
-    run_for(5 * meter.lag_s)
-    with window(meter) as spent:
-        count = run_for(max(1.05 * meter.shortest_window_s(meter.total), LEAST_TIMING_S))
-    return count, spent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 from dataclasses import dataclass, replace
 from typing import Any, Sequence
@@ -21,6 +22,8 @@ from edge_teach.report.inference import scores_csv
 from edge_teach.runtime import Session
 from edge_teach.selection.scoring import score_rows
 from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch, targets
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +112,8 @@ def score(
             score_rows(session, [next(feed.batches(size))], y)
         with window(meter) as spent:
             found = score_rows(session, feed.batches(size, stage, progress), y, extras)
+        for warning in spent.warnings:
+            log.warning("%s", warning)
         assert info.scorer and spent.duration_s is not None
         return Scores(
             scores=found["score"],
