@@ -30,28 +30,29 @@ import networks
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 MODELS = {  # factory, a row's shape, rows in the pool
     "ResNet-18": (networks.resnet18, (3, 32, 32), 64),
-    "ResNet-8": (networks.resnet8, (3, 32, 32), 1024),
-    "MobileNet": (networks.mobilenet, (3, 96, 96), 512),
+    "ResNet-8": (networks.resnet8, (3, 32, 32), 512),
+    "MobileNet": (networks.mobilenet, (3, 96, 96), 256),
     "MLP": (networks.mlp, (784,), 32768),
-    "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 1024),
-    "MobileNet folded": (networks.mobilenet, (3, 96, 96), 512),
+    "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 512),
+    "MobileNet folded": (networks.mobilenet, (3, 96, 96), 256),
 }
 REPEATS = 3
 
 
 def best_time(peer, x, y):
-    """Seconds a row, and the batch size. It doubles until three doublings have gained under 2%."""
-    times, size = {}, 1
-    while size <= len(x) and min(times.values(), default=0) < 0.98 * min(
-        list(times.values())[:-3], default=np.inf
-    ):
+    """Seconds a row, and the batch size. That doubles until it stops paying, or a batch takes a second."""
+    times, size = [], 1
+    while size <= len(x):
         samples, end = [], time.perf_counter() + 0.3
         while len(samples) <= REPEATS or time.perf_counter() < end:  # the first warms the allocator up
             start = time.perf_counter()
             peer(x[:size], y[:size])
-            samples.append((time.perf_counter() - start) / size)
-        times[size], size = min(samples), size * 2
-    return min(times.values()), min(times, key=times.get)
+            samples.append(time.perf_counter() - start)
+        times.append((min(samples) / size, size))
+        if min(samples) > 1 or (len(times) > 3 and min(times)[0] > 0.98 * min(times[:-3])[0]):
+            break
+        size *= 2
+    return min(times)
 
 
 def settled(factory, shape):
@@ -67,7 +68,7 @@ def fold_batch_norms(model):
     """As in the models that converters hand out, where each convolution has a bias in its place."""
     for pair in list(model.modules()):
         if isinstance(pair, torch.nn.Sequential) and isinstance(pair[-1], torch.nn.BatchNorm2d):
-            pair[0] = torch.nn.utils.fuse_conv_bn_eval(pair[0], pair.pop(1))
+            pair[0] = torch.nn.utils.fuse_conv_bn_eval(pair[0], pair.pop(1)).requires_grad_()
 
 
 def compare(name, path, threads):
@@ -163,7 +164,7 @@ def main():
         if "ResNet-18" in args.models:
             peaks = (
                 f"{peak_memory(Path(folder, 'ResNet-18.onnx'), n, args.threads) / 1e6:.0f} MB for {n:,} rows"
-                for n in (100, 2000)
+                for n in (100, 1500)
             )
             print(f"\nPeak memory of `edge-teach score` with ResNet-18: {', '.join(peaks)}.")
     from edge_teach.runtime import VERSION
