@@ -55,7 +55,8 @@ class Scaling:
         """
         if self.intercept is None:
             return w
-        raw = np.empty_like(w, np.float64 if self.centre.any() or self.label_centre else np.float32)
+        dtype: Any = np.float64 if self.centre.any() or self.label_centre else np.float32
+        raw = np.empty_like(w, dtype)
         np.multiply(w, self._factors(self.intercept), out=raw, casting="same_kind")
         raw[:, -1] += self.label_centre - np.einsum("ij,j->i", raw[:, :-1], self.centre)
         return raw
