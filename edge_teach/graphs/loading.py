@@ -91,7 +91,7 @@ class ModelFile:
 
     def predictor(self, row_shape: Sequence[int] | None) -> Compiled:
         """Its one output is the logits, or the values."""
-        network = self._checked(row_shape)
+        network = self.checked(row_shape)
         logits, loss = network.head()
         content = replace(network, output=logits).to_model().SerializeToString()
         graph, info = network.graph, replace(network.info, loss=loss)
@@ -105,7 +105,7 @@ class ModelFile:
             )
         layers = [name.strip() for name in layers.split(",")] if isinstance(layers, str) else layers
         model = (
-            self._model if self.info.scorer else compile_scorer(self._checked(row_shape), layers or ["all"])
+            self._model if self.info.scorer else compile_scorer(self.checked(row_shape), layers or ["all"])
         )
         info = read_info(model)
         assert info.scorer
@@ -125,7 +125,7 @@ class ModelFile:
             )
         return network
 
-    def _checked(self, row_shape: Sequence[int] | None) -> Network:
+    def checked(self, row_shape: Sequence[int] | None) -> Network:
         network = self._normalise(row_shape)
         session = None if self._is_ours else self._session()
         if session:

@@ -30,7 +30,7 @@ def find_head(graph: Graph, output: str, loss: str | None) -> tuple[str, str]:
             f"The model returns {' × '.join(map(str, shape[1:]))} values for a row, not one for each class. "
             "Pool them over the positions inside the model."
         )
-    logits, ending = _before_ending(graph, output)
+    logits, ending = before_ending(graph, output)
     count = graph.size(logits)
     if not ending and loss != "squared" and _softmax_behind(graph, output):
         raise EdgeTeachError(
@@ -47,7 +47,7 @@ def find_head(graph: Graph, output: str, loss: str | None) -> tuple[str, str]:
     return graph.reshape(output if loss == "squared" else logits, (1, -1)), loss
 
 
-def _before_ending(graph: Graph, output: str) -> tuple[str, str | None]:
+def before_ending(graph: Graph, output: str) -> tuple[str, str | None]:
     """The logits, and the Softmax, LogSoftmax or Sigmoid that the model applies to them."""
 
     def maker(name: str, *ops: str) -> Node | None:

@@ -40,7 +40,7 @@ def compile_scorer(network: Network, layers: Sequence[str] = ("all",)) -> onnx.M
         "prediction": logits if is_value else best_class(graph, logits),
     }
     outputs = {name: graph.reshape(tensor, (1,)) for name, tensor in scalars.items()}
-    outputs.update(logits=logits, features=_features(network, logits))
+    outputs.update(logits=logits, features=last_features(network, logits))
     counted = [
         Counted(name, list(graph.shapes[name]), methods[name]) for name in parameters if name in methods
     ]
@@ -50,7 +50,7 @@ def compile_scorer(network: Network, layers: Sequence[str] = ("all",)) -> onnx.M
     )
 
 
-def _features(network: Network, logits: str) -> str:
+def last_features(network: Network, logits: str) -> str:
     """What enters the last layer, averaged over its positions."""
     graph = network.graph
     last = last_layer(graph, logits, network.parameters)

@@ -23,7 +23,7 @@ _DIVERGED_DISTANCE = 1000  # times the first distance, or times 1 if that is mor
 class Loop:
     """How a run is cut into calls of ``advance`` changes nothing in its lesson."""
 
-    def __init__(self, problem: Problem, method: str, seed: int = 0, **options: Any) -> None:
+    def __init__(self, problem: Problem, method: str, seed: int = 0, batch: int = 1, **options: Any) -> None:
         outputs = len(problem.teacher)
         self.problem = problem
         self.method = method_class(method)(problem, seed, **options)
@@ -34,7 +34,9 @@ class Loop:
         self._student = Student(
             np.empty_like(problem.teacher),
             np.zeros(1, PROGRESS),
-            np.empty(4096, np.int64),
+            lesson=np.empty(4096, np.int32),
+            sizes=np.empty(4096, np.uint16),
+            held=floats(batch, outputs),
             q=floats(outputs, WIDTH),
             t=floats(outputs, WIDTH),
             g=floats(outputs, WIDTH),
@@ -76,9 +78,7 @@ class Loop:
         if progress["stop"] in (RUNNING, REACHED):
             progress["stop"] = REACHED if progress["gap"] <= goal else RUNNING
         while progress["stop"] == RUNNING and self.steps < last:
-            room = min(last, self.steps + self._rounds)
-            if room > len(self._student.lesson):
-                self._student = self._student._replace(lesson=np.resize(self._student.lesson, 2 * room))
+            self._make_room(min(self._rounds, (last - self.steps) * len(self._student.held)))
             progress["rounds"], began = self._rounds, time.perf_counter()
             self.method.run(self._task, self._student, last)
             if progress["rounds"] < 0:
@@ -92,6 +92,12 @@ class Loop:
                 "large for these rows. Give a smaller --lr."
             )
         return _STOPS[progress["stop"]]
+
+    def _make_room(self, picks: int) -> None:
+        room, student = int(self._progress["picks"] + self._progress["waiting"]) + picks, self._student
+        if room > len(student.lesson):
+            lesson, sizes = np.resize(student.lesson, 2 * room), np.resize(student.sizes, 2 * room)
+            self._student = student._replace(lesson=lesson, sizes=sizes)
 
     def enter(self, steps: int) -> None:
         """Call the kernel and nothing else, even for no step, so that a timer can subtract the call's cost.
@@ -107,11 +113,16 @@ class Loop:
 
     @property
     def lesson(self) -> np.ndarray:
-        return self._student.lesson[: self.steps].copy()
+        return self._student.lesson[: self._progress["picks"]].astype(np.int64)
+
+    @property
+    def lesson_steps(self) -> np.ndarray:
+        """The step, from 1, in which each row of the lesson was taken."""
+        return np.repeat(np.arange(1, self.steps + 1), self._student.sizes[: self.steps])
 
     @property
     def last_row(self) -> int:
-        return int(self._student.lesson[self.steps - 1])
+        return int(self._student.lesson[self._progress["picks"] - 1])
 
     @property
     def weights(self) -> np.ndarray:

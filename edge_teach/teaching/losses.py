@@ -64,6 +64,21 @@ def loss_values(loss: str, p: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.logaddexp(0, -y * p[:, 0]) if loss == "logistic" else np.maximum(0, 1 - y * p[:, 0])
 
 
+def slopes(loss: str, p: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """∂ℓ/∂p, for p of shape (outputs, rows). Softmax works in place."""
+    if loss == "squared":
+        return p - y
+    if loss == "logistic":
+        return y / (-1 - np.exp(y * p))
+    if loss == "hinge":
+        return -y * (y * p < 1)
+    p -= p.max(axis=0)
+    np.exp(p, out=p)
+    p /= p.sum(axis=0)
+    p[y.astype(np.int64, copy=False), np.arange(len(y))] -= 1
+    return p
+
+
 def predicted(loss: str, p: np.ndarray) -> np.ndarray:
     """The class that each row is given, encoded as its label is."""
     return p.argmax(axis=1) if loss == "softmax" else np.where(p[:, 0] > 0, 1, -1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from edge_teach.teaching.losses import slopes
 from edge_teach.teaching.problem import Problem
 
 
@@ -15,8 +16,7 @@ class NumpyImt:
         self._norms = problem.norms * np.float32(problem.lr / 2)
         self._targets = self._products(problem.teacher)
         self._scale = float(np.linalg.norm(problem.teacher))
-        if problem.loss == "softmax":
-            self._own = problem.y.astype(np.int64), np.arange(len(problem.y))
+        self._y = problem.y.astype(np.int64) if problem.loss == "softmax" else problem.y
         self.reset()
 
     def reset(self) -> None:
@@ -27,26 +27,12 @@ class NumpyImt:
         """(n,), or (classes, n), in which reductions over the classes are fastest."""
         return self.problem.x @ w[0] if len(w) == 1 else np.ascontiguousarray((self.problem.x @ w.T).T)
 
-    def _slopes(self, p: np.ndarray) -> np.ndarray:
-        loss, y = self.problem.loss, self.problem.y
-        if loss == "squared":
-            return p - y
-        if loss == "logistic":
-            return y / (-1 - np.exp(y * p))
-        if loss == "hinge":
-            return -y * (y * p < 1)
-        p -= p.max(axis=0)
-        np.exp(p, out=p)
-        p /= p.sum(axis=0)
-        p[self._own] -= 1
-        return p
-
     def advance(self, steps: int, until: float | None = None, on_pause: object = None) -> str | None:
         x, lr = self.problem.x, np.float32(self.problem.lr)
         with np.errstate(over="ignore"):
             for _ in range(steps):
                 q = self._products(self._delta)
-                g = self._slopes(q + self._targets)
+                g = slopes(self.problem.loss, q + self._targets, self._y)
                 if g.ndim == 1:
                     gains = g * (q - g * self._norms)  # over 2η
                 else:

@@ -21,6 +21,7 @@ class Problem:
     lr: float
     teacher: np.ndarray  # (outputs, features) float32; softmax has an output a class, the others one
     start: np.ndarray  # the student's first weights, of the same shape
+    predictions: np.ndarray | None = None  # (n, outputs) from a teacher in another feature space
 
     def __post_init__(self) -> None:
         if is_sparse(self.x) and self.is_wide and len(self.teacher) >= 16:  # see kernels.rows

@@ -27,6 +27,8 @@ class Task(NamedTuple):
 PROGRESS = np.dtype(
     [
         ("step", "i8"),
+        ("picks", "i8"),  # the rows of those steps
+        ("waiting", "i8"),  # rows picked for the next step
         ("stop", "i8"),
         ("gap", "f8"),  # ‖Δ‖², carried from step to step by the gains
         ("summed_gap", "f8"),  # its value when it was last summed afresh
@@ -42,11 +44,13 @@ PROGRESS = np.dtype(
 class Student(NamedTuple):
     delta: np.ndarray  # (classes, features) Δ = w − w*
     progress: np.ndarray  # one PROGRESS record
-    lesson: np.ndarray  # (room,) the row of each step
+    lesson: np.ndarray  # (room,) the picked rows
+    sizes: np.ndarray  # (room,) how many of them each step took
+    held: np.ndarray  # (rows a step, classes) the slopes of the waiting rows
     q: np.ndarray  # this and the next two: (classes, 16), of which lane 0 is the row last weighed
     t: np.ndarray
     g: np.ndarray
-    move: np.ndarray  # (classes,) −η g of the last step
+    move: np.ndarray  # (classes,) −η g of the last row
 
 
 @inlined
@@ -77,27 +81,51 @@ def weigh(task: Task, student: Student, row: int) -> float:
 
 
 @inlined
-def step_on_drawn(task: Task, student: Student, row: int) -> None:
-    """Step on a row whatever it gains, unless it lies at the hinge's corner: then the caller draws again."""
+def pick_drawn(task: Task, student: Student, row: int) -> None:
+    """Pick a row whatever it gains, unless it lies at the hinge's corner: then the caller draws again."""
     gained = weigh(task, student, row)
     progress = student.progress[0]
     margin = task.y[row] * (student.q[0, 0] + student.t[0, 0])
     again = task.loss == HINGE and abs(margin - 1) <= CORNER and progress.redraws < 100
     progress.redraws = progress.redraws + 1 if again else 0
     if not again:
-        take_step(task, student, row, student.g, 0, gained)
+        pick(task, student, row, student.g, 0, gained)
 
 
 @called
-def take_step(task: Task, student: Student, row: int, g: np.ndarray, at: int, gained: float) -> None:
-    """Step on the row, whose slopes are g[:, at], and note whether the run is over."""
-    for c in range(len(g)):
-        student.move[c] = -task.lr * g[c, at]
-    add(task.rows, row, student.move, student.delta)
+def pick(task: Task, student: Student, row: int, g: np.ndarray, at: int, gained: float) -> None:
+    """Add the row, whose slopes are g[:, at], to the step, and take the step once it has its rows."""
     progress = student.progress[0]
-    student.lesson[progress.step] = row
+    for c in range(len(g)):
+        student.held[progress.waiting, c] = g[c, at]
+    student.lesson[progress.picks + progress.waiting] = row
+    progress.waiting += 1
+    if progress.waiting == len(student.held):
+        _take_step(task, student, gained)
+
+
+@inlined
+def give_up(task: Task, student: Student) -> None:
+    """No further row helps. A step that has some rows is taken with those."""
+    if student.progress[0].waiting:
+        _take_step(task, student, np.inf)
+    else:
+        student.progress[0].stop = NO_ROW_HELPS
+
+
+@called
+def _take_step(task: Task, student: Student, gained: float) -> None:
+    """Move by the mean of the waiting rows' gradients, and note whether the run is over."""
+    progress = student.progress[0]
+    rows = progress.waiting
+    for k in range(rows):
+        for c in range(len(student.move)):
+            student.move[c] = -task.lr / np.float32(rows) * student.held[k, c]
+        add(task.rows, student.lesson[progress.picks + k], student.move, student.delta)
+    student.sizes[progress.step] = rows
+    progress.picks, progress.waiting = progress.picks + rows, 0
     progress.step += 1
-    progress.gap -= gained
+    progress.gap -= gained if rows == 1 else np.inf  # gains do not add up
     if progress.gap <= max(progress.goal, progress.summed_gap / 4) or progress.step % 4096 == 0:
         progress.gap = progress.summed_gap = _sum_of_squares(student.delta)
     if progress.gap <= progress.goal:
@@ -122,7 +150,7 @@ def _sum_of_squares(w: np.ndarray) -> float:
 
 @inlined
 def running(student: Student, last: int) -> bool:
-    """Whether to run one more round: a step, or a bounded part of the search for one."""
+    """Whether to run one more round: a pick, or a bounded part of the search for one."""
     progress = student.progress[0]
     progress.rounds -= 1
     return progress.rounds >= 0 and progress.step < last and progress.stop == RUNNING

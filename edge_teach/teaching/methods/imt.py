@@ -30,12 +30,12 @@ from edge_teach.teaching.kernels.lanes import (
 from edge_teach.teaching.kernels.quantised import BLOCK, Quantised, quantise, quantised_products
 from edge_teach.teaching.kernels.rows import add, dots
 from edge_teach.teaching.kernels.student import (
-    NO_ROW_HELPS,
     Student,
     Task,
+    give_up,
     least_help,
+    pick,
     running,
-    take_step,
     weigh,
 )
 from edge_teach.teaching.problem import Problem
@@ -198,25 +198,33 @@ def _best_row(task: Task, student: Student, scan: Scan, likeliest: int) -> int:
     return best
 
 
+@inlined
+def _follow(task: Task, student: Student, scan: Scan, columns: Columns) -> int:
+    """Bring q and the bounds up to date with the last step."""
+    progress, state = student.progress[0], scan.state[0]
+    rounded = progress.gap < state.fresh_gap / 16 or progress.step >= state.fresh_step + _FRESH_EVERY
+    if rounded or state.weighed > len(task.y) // 3 or len(student.held) > 1:
+        state.fresh_step, state.fresh_gap, state.weighed = progress.step, progress.gap, 0
+        _multiply(task, student.delta, scan.q)
+        for j in range(scan.fresh_delta.shape[1]):
+            scan.fresh_delta[0, j] = student.delta[0, j]
+        student.move[:] = 0
+        column = scan.norms  # any finite column will do, times zero
+    else:
+        slot = _column(task, scan, columns, student.lesson[progress.picks - 1], progress.step)
+        column = columns.values[slot]
+    return _bound_all(task, student, scan, column)
+
+
 @kernel
 def _run(task: Task, student: Student, scan: Scan, columns: Columns, find_targets: bool, last: int) -> None:
     if find_targets:
         _multiply(task, task.teacher, scan.t)
-    progress, state = student.progress[0], scan.state[0]
     while running(student, last):
-        rounded = progress.gap < state.fresh_gap / 16 or progress.step >= state.fresh_step + _FRESH_EVERY
-        if rounded or state.weighed > len(task.y) // 3:
-            state.fresh_step, state.fresh_gap, state.weighed = progress.step, progress.gap, 0
-            _multiply(task, student.delta, scan.q)
-            for j in range(scan.fresh_delta.shape[1]):
-                scan.fresh_delta[0, j] = student.delta[0, j]
-            student.move[:] = 0
-            column = scan.norms  # any finite column will do, times zero
-        else:
-            slot = _column(task, scan, columns, student.lesson[progress.step - 1], progress.step)
-            column = columns.values[slot]
-        row = _best_row(task, student, scan, _bound_all(task, student, scan, column))
+        likeliest = 0 if student.progress[0].waiting else _follow(task, student, scan, columns)
+        row = _best_row(task, student, scan, likeliest)
         if row < 0:
-            progress.stop = NO_ROW_HELPS
+            give_up(task, student)
         else:
-            take_step(task, student, row, student.g, 0, weigh(task, student, row))
+            scan.bounds[row] = -np.inf  # a step takes a row once
+            pick(task, student, row, student.g, 0, weigh(task, student, row))

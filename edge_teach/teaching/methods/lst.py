@@ -32,7 +32,7 @@ from edge_teach.teaching.kernels.lanes import (
     store,
 )
 from edge_teach.teaching.kernels.rows import dots, fetch
-from edge_teach.teaching.kernels.student import NO_ROW_HELPS, Student, Task, least_help, running, take_step
+from edge_teach.teaching.kernels.student import Student, Task, give_up, least_help, pick, running
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.simhash import Index, aim_at, build_index, propose
 
@@ -155,11 +155,15 @@ def _winner(task: Task, student: Student, short: Shortlist, least: float) -> int
     places = len(short.rows)
     for place in range(places):
         dots(task.rows, short.rows[place], student.delta, short.q, place)
-    top = splat(0)
+    progress, top = student.progress[0], splat(0)
+    short.gains[:] = 0
+    for row in student.lesson[progress.picks : progress.picks + progress.waiting]:
+        for place in range(places):  # a step takes a row once
+            short.gains[place] = -np.inf if short.rows[place] == row else short.gains[place]
     for at in range(0, places, WIDTH):
         slopes(task.loss, short.q, short.t, load(short.y, at), short.g, at)
         gq, gg, norms = inner(short.g, short.q, at), inner(short.g, short.g, at), load(short.norms, at)
-        gains = gain(task.lr, gq, gg, norms)
+        gains = gain(task.lr, gq, gg, norms) + load(short.gains, at)
         # A row that would overshoot is credited only with the part of its step that helps.
         helpful = minimum(maximum(gq, 0) / maximum(gg * norms * task.lr, 1e-30), 1)
         promises = inner(short.g, short.along, at) * helpful
@@ -224,7 +228,7 @@ def _run(task: Task, student: Student, index: Index, short: Shortlist, last: int
         seen_all = state.seen >= len(task.y)
         filled = state.lap > 0 or state.rounds >= 16  # the first rounds only fill the shortlist
         if best >= 0 and (seen_all or (filled and short.gains[best] * (1 + idle) >= _PATIENCE * state.usual)):
-            take_step(task, student, short.rows[best], short.g, best, short.gains[best])
+            pick(task, student, short.rows[best], short.g, best, short.gains[best])
             state.usual += (short.gains[best] - state.usual) / 8
             state.idle = state.seen = 0
         else:
@@ -232,5 +236,6 @@ def _run(task: Task, student: Student, index: Index, short: Shortlist, last: int
             if best >= 0:
                 short.promises[best] = np.inf  # it stays listed, in case nothing better turns up
             elif seen_all:
-                progress.stop = NO_ROW_HELPS
+                give_up(task, student)
+                state.idle = state.seen = 0
         _keep_promising(short)

@@ -15,7 +15,7 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.pool import is_sparse
 from edge_teach.teaching.kernels.jit import inlined, kernel
 from edge_teach.teaching.kernels.rows import dot
-from edge_teach.teaching.kernels.student import Student, Task, draw, running, step_on_drawn
+from edge_teach.teaching.kernels.student import Student, Task, draw, pick_drawn, running
 from edge_teach.teaching.problem import Problem
 
 FULL, DIAGONAL, SIGNED = range(3)
@@ -160,4 +160,4 @@ def _run(task: Task, student: Student, tables: Tables, last: int) -> None:
                 row = np.int64(tables.rows[table, first + draw(student, end - first)])  # type: ignore[assignment]
                 break
             table = (table + 1) % count
-        step_on_drawn(task, student, row if row >= 0 else draw(student, len(task.y)))
+        pick_drawn(task, student, row if row >= 0 else draw(student, len(task.y)))

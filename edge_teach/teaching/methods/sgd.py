@@ -8,7 +8,7 @@ import numpy as np
 
 from edge_teach.teaching.kernels.jit import kernel
 from edge_teach.teaching.kernels.rows import fetch
-from edge_teach.teaching.kernels.student import Student, Task, draw, running, step_on_drawn
+from edge_teach.teaching.kernels.student import Student, Task, draw, pick_drawn, running
 from edge_teach.teaching.problem import Problem
 
 _AHEAD = 4  # rows are drawn this many steps early, so that they are in the cache when their turn comes
@@ -34,8 +34,8 @@ class Method:
 @kernel
 def _run(task: Task, student: Student, drawn: np.ndarray, last: int) -> None:
     while running(student, last):
-        turn = student.progress[0].step % _AHEAD
+        turn = (student.progress[0].picks + student.progress[0].waiting) % _AHEAD
         row, drawn[turn] = drawn[turn], draw(student, len(task.y))
         fetch(task.rows, drawn[turn])
         if row >= 0:
-            step_on_drawn(task, student, row)
+            pick_drawn(task, student, row)
