@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import math
 import platform
 import statistics
@@ -20,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 from cases import CASES, Case, generated
+from tables import header, row
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import edge_teach
@@ -39,16 +41,6 @@ from edge_teach.cli import main
 peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
 atexit.register(lambda: print(peak(), file=sys.stderr))
 main()"""
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*titles: str) -> None:
-    print()
-    row(*titles)
-    row(*["---"] * len(titles))
 
 
 def times(ratio: float) -> str:
@@ -196,6 +188,7 @@ def main() -> None:
     parser.add_argument("--only", default="")
     parser.add_argument("--parts", default="kernels,defaults,process")
     args = parser.parse_args()
+    logging.disable(logging.WARNING)
     cases = [case for case in CASES + UNTUNED if not args.only or case.name in args.only.split(",")]
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"{platform.machine()}, NumPy {np.__version__}, {blas['internal_api']} {blas.get('architecture')}")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import uuid
 from pathlib import Path
-from typing import Union
+from typing import Any, Union
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -22,3 +23,10 @@ def write_whole(path: PathLike, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def npy_bytes(array: Any) -> bytes:
+    import numpy as np
+
+    np.save(content := io.BytesIO(), array)
+    return content.getvalue()

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from edge_teach import __version__
-from edge_teach.cli import bench, demo, doctor, export, measure, predict, score, teach
+from edge_teach.cli import bench, demo, doctor, export, measure, predict, replay, score, teach
 from edge_teach.errors import EdgeTeachError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(teach.teach)
+app.command()(replay.replay)
 app.command()(bench.bench)
 app.command(context_settings=measure.SETTINGS)(measure.measure)
 app.command()(doctor.doctor)

@@ -2,15 +2,16 @@
 
 from edge_teach.cli import options
 from edge_teach.cli.output import print_json, progress_bar
-from edge_teach.report.teaching import side_by_side
+from edge_teach.report.teaching import side_by_side, teach_text
 
 
 def demo(seed: int = options.SEED, as_json: bool = options.JSON) -> None:
-    """Compare the methods on handwritten digits. It needs no download."""
+    """Compare the methods, and run the whole chain, on handwritten digits. It needs no download."""
     from edge_teach.workflows import demo as workflow
 
     with progress_bar() as progress:
-        runs = [taught.record() for taught in workflow.demo(seed=seed, progress=progress)]
+        runs = [taught.record() for taught in workflow.compare_methods(seed, progress)]
+        chain = workflow.whole_chain(seed, progress).record()
     if as_json:
-        return print_json({"task": workflow.TASK, "runs": runs})
-    print(workflow.TASK, side_by_side(runs), sep="\n")
+        return print_json({"runs": runs, "chain": chain})
+    print(workflow.METHODS_TASK, side_by_side(runs), "", workflow.CHAIN_TASK, "", teach_text(chain), sep="\n")

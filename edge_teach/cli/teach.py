@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Optional
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import edge_teach
 from edge_teach.cli import options
@@ -12,13 +12,23 @@ from edge_teach.report.teaching import teach_text
 
 
 def teach(
-    pool: Path = Argument(..., help="A LIBSVM, CSV, TSV, NPZ or IDX file."),
-    method: str = Option("lst", help="lst, imt, lst-paper or sgd."),
+    pool: Path = Argument(..., help="A LIBSVM, CSV, TSV, NPZ, NPY or IDX file, or a folder of pictures."),
+    method: str = Option("lst", help="lst, imt, nimt, lst-paper or sgd."),
     loss: Optional[str] = options.LOSS,
-    teacher: Optional[Path] = options.TEACHER,
-    student: Optional[Path] = Option(None, help="First weights, as .npy or a student.onnx.  [default: zero]"),
+    teacher: Optional[Path] = Option(
+        None, help="w* as .npy, or an ONNX model.  [default: fitted on the pool]"
+    ),
+    student: Optional[Path] = Option(
+        None, help="First weights as .npy, or an ONNX model.  [default: linear, from zero]"
+    ),
     label: Optional[str] = options.LABEL,
     test: Optional[Path] = options.TEST,
+    rows: Optional[Path] = Option(
+        None, metavar="ROWS.npy", help="Use only these rows, as select writes them."
+    ),
+    keep: Optional[float] = Option(None, help="Let an ONNX teacher select this share of the rows first."),
+    targets: Optional[str] = Option(None, help="Fit a head to the labels or the teacher.  [default: labels]"),
+    batch: int = Option(1, help="Rows in a step."),
     lr: Optional[float] = options.LR,
     steps: Optional[int] = Option(None, help="Stop after this many steps.  [default: 20,000 with no target]"),
     until: Optional[float] = Option(
@@ -30,9 +40,13 @@ def teach(
     out: Optional[Path] = Option(
         None, metavar="DIR", help="Write student.onnx, the lesson and the record here."
     ),
+    save_lesson: bool = Option(False, "--save-lesson", help="Also write the lesson's examples, for replay."),
     bits: Optional[int] = Option(None, help="lst-paper's K.  [default: 9]"),
     tables: Optional[int] = Option(None, help="lst-paper's L.  [default: 300, or fewer on a large pool]"),
     form: Optional[str] = Option(None, help="lst-paper's Eq. 9: full or diagonal.  [default: by the width]"),
+    block: Optional[int] = Option(None, help="nimt's rows in a block.  [default: 100]"),
+    share: Optional[str] = Option(None, help="nimt's first and last share of a block.  [default: 0.01,0.2]"),
+    provider: Optional[str] = Option(None, help="auto, cpu, cuda or tensorrt.  [default: auto]"),
     seed: int = options.SEED,
     threads: Optional[int] = options.THREADS,
     root: Path = options.ROOT,
@@ -41,12 +55,15 @@ def teach(
     calibration: Optional[str] = options.CALIBRATION,
     as_json: bool = options.JSON,
 ) -> None:
-    """Teach a linear student from a pool, one picked row a step."""
+    """Teach a linear student, or the last layer of an ONNX one, from picked rows."""
     keywords = {name: value for name, value in locals().items() if name != "as_json"}
     with progress_bar() as progress:
         taught = edge_teach.teach(**keywords, progress=progress)
     if as_json:
-        return print_json(taught.record())
-    print(teach_text(taught.record()))
-    if out is not None:
-        print(f"\nWrote {out}." + (f" Its earlier result is in {taught.earlier}." if taught.earlier else ""))
+        print_json(taught.record())
+    else:
+        print(teach_text(taught.record()))
+        if out is not None:
+            kept = f" Its earlier result is in {taught.earlier}." if taught.earlier else ""
+            print(f"\nWrote {out / 'rejected' if taught.got_worse else out}.{kept}")
+    raise Exit(3 if taught.got_worse else 0)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.metadata import ModelInfo, read_info
 from edge_teach.graphs.model import make_model
+from edge_teach.graphs.reading import read_model
 
 
 def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> bytes:
@@ -43,18 +43,20 @@ def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> by
     return model.SerializeToString()
 
 
+def is_linear(model: onnx.ModelProto) -> bool:
+    """Whether ``linear_model`` wrote it."""
+    names = {tensor.name for tensor in model.graph.initializer}
+    return names == {"centre", "weight", "bias"} and read_info(model).loss is not None
+
+
 def read_linear(path: Path) -> tuple[np.ndarray, ModelInfo]:
-    """The weights (outputs, features + 1) of a model that ``linear_model`` wrote."""
-    try:
-        model = onnx.load_from_string(path.read_bytes())
-    except DecodeError:
-        raise EdgeTeachError(f"{path} is not an ONNX model. Give a student.onnx or a .npy file.") from None
-    info, tensors = read_info(model), {tensor.name: tensor for tensor in model.graph.initializer}
-    inside = all(tensor.data_location == TensorProto.DEFAULT for tensor in tensors.values())
-    if info.loss is None or set(tensors) != {"centre", "weight", "bias"} or not inside:
+    """The weights (outputs, features + 1) of such a model."""
+    model = read_model(path)
+    if not is_linear(model):
         raise EdgeTeachError(
             f"{path} is not a linear student that `edge-teach teach` wrote. Give its weights as a .npy file."
         )
+    info, tensors = read_info(model), {tensor.name: tensor for tensor in model.graph.initializer}
     centre, weight, bias = (
         numpy_helper.to_array(tensors[n]).astype(float) for n in ("centre", "weight", "bias")
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Sequence
 
+from onnx import TensorProto
+
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.metadata import ModelInfo, read_info, write_info
@@ -81,6 +83,12 @@ class ModelFile:
             if len(shape) == 1
             else None
         )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the graphs that are made from it keep its input and output as they are."""
+        outputs = [output.type.tensor_type.elem_type for output in self._model.graph.output]
+        return outputs == [TensorProto.FLOAT] and self.input.dtype == self.input.fed_dtype
 
     def network_and_source(self, row_shape: Sequence[int] | None) -> tuple[Network, Runner]:
         """Where the file is too new for this ONNX Runtime, onnx's slow evaluator runs it."""

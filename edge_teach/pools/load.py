@@ -23,6 +23,7 @@ from edge_teach.pools.mapped import read_npy
 from edge_teach.pools.pictures import Pictures, is_picture, read_pictures
 from edge_teach.pools.pool import Pool, Schema, is_sparse
 from edge_teach.pools.streams import open_text
+from edge_teach.pools.subset import Picked
 
 _LINES_TO_LOOK_AT = 200
 
@@ -81,7 +82,7 @@ def _read(path: Path, label: str | int | None, like: Schema | None) -> Pool:
 
 
 def _checked(pool: Pool) -> Pool:
-    if isinstance(pool.x, Pictures):
+    if isinstance(pool.x, (Pictures, Picked)):
         return pool
     try:
         x = pool.x.tocsr() if is_sparse(pool.x) else np.asanyarray(pool.x)

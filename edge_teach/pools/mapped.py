@@ -17,10 +17,10 @@ _PARTNERS = {"x": "y", "X": "y", "images": "labels", "features": "labels"}
 def read_npy(path: Path, label: str | int | None) -> Pool:
     """``label`` names the labels' file. By default x.npy goes with y.npy, and images.npy with labels.npy."""
     if label is not None:
-        return Pool(_mapped(path), np.array(_mapped(Path(str(label)))), str(path), Schema(label=str(label)))
+        return Pool(mapped(path), np.array(mapped(Path(str(label)))), str(path), Schema(label=str(label)))
     labels = labels_beside(path)
     return Pool(
-        _mapped(path), np.array(_mapped(labels)) if labels != path and labels.exists() else None, str(path)
+        mapped(path), np.array(mapped(labels)) if labels != path and labels.exists() else None, str(path)
     )
 
 
@@ -28,7 +28,7 @@ def labels_beside(path: Path) -> Path:
     return path.with_name("".join(_PARTNERS.get(word, word) for word in re.split(r"([-_. ])", path.name)))
 
 
-def _mapped(path: Path) -> np.ndarray:
+def mapped(path: Path) -> np.ndarray:
     if not path.is_file():
         raise EdgeTeachError(
             f"There is no file {path}. For a .npy pool, --label names the .npy file of its labels."

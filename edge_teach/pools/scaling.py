@@ -94,7 +94,7 @@ def features(pool: Pool) -> Any:
             f"{pool.name} holds pictures, and a linear student needs features. Give arrays or a table."
         )
     if not is_sparse(x):
-        x = x.reshape(len(pool), -1)
+        x = x[:].reshape(len(pool), -1)
     elif x.nnz >= _DENSE_FROM * len(pool) * pool.width:
         x = x.toarray()
     elif not x.has_canonical_format:

@@ -60,6 +60,7 @@ def labels_of(pool: Pool) -> np.ndarray:
     if pool.y is None:
         raise EdgeTeachError(
             f"{pool.name} has no labels. Put pictures in a folder for each class, save y beside x, "
+            "keep an IDX labels file beside its images, "
             "or name the labels' column or .npy file with --label."
         )
     return pool.y

@@ -32,21 +32,28 @@ def _energy(run: dict[str, Any]) -> str:
 
 
 def teach_text(run: dict[str, Any]) -> str:
+    facts, results = _head_run(run) if run["head"] else _linear_run(run)
+    rows = f" of {run['batch']} rows" if run["batch"] > 1 else ""
+    facts += [
+        ["Method", f"{run['method']}, step size {run['lr']:g}, set up in {seconds(run['setup_s'])}"],
+        ["Lesson", f"{run['steps']:,} steps{rows} on {run['distinct_rows']:,} different rows"],
+        ["Stopped", f"{_STOPS[run['stop']].format(**run['goal'])}, at distance {run['distance']:.3g}"],
+        ["Energy", _energy(run)],
+    ]
+    return f"{table(facts)}\n\n{results}"
+
+
+def _linear_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
     schema, teacher, classes = run["schema"], run["teacher"], run["classes"]
     pool = f"{run['rows']:,} rows, {schema['width']:,} features"
     pool += f", {len(classes)} classes" if classes else ""
     pool += f", label column {schema['label']!r}" if schema["label"] else ""
-    pool += (
-        f"; text in {', '.join(map(repr, schema['categories']))} is one-hot" if schema["categories"] else ""
-    )
+    if schema["categories"]:
+        pool += f"; text in {', '.join(map(repr, schema['categories']))} is one-hot"
     facts = [
         ["Pool", pool],
         ["Loss", f"{run['loss']} ({run['loss_reason']})"],
         ["Teacher", "none was given, so w* was fitted on the pool" if teacher["fitted"] else "given"],
-        ["Method", f"{run['method']}, step size {run['lr']:g}, set up in {seconds(run['setup_s'])}"],
-        ["Lesson", f"{run['steps']:,} steps on {run['distinct_rows']:,} different rows"],
-        ["Stopped", f"{_STOPS[run['stop']].format(**run['goal'])}, at distance {run['distance']:.3g}"],
-        ["Energy", _energy(run)],
     ]
     splits = [split for split in ("pool", "test") if run[split]]
     quality = "accuracy" if classes else "R²"
@@ -54,7 +61,36 @@ def teach_text(run: dict[str, Any]) -> str:
     for name, took, who in ("student", run["teach_s"], run), ("teacher", teacher["fit_s"], teacher):
         cells = [cell for split in splits for cell in (f"{who[split]['loss']:.4g}", _quality(who[split]))]
         results.append([name, "" if took is None else seconds(took), *cells])
-    return f"{table(facts)}\n\n{table(results)}"
+    return facts, table(results)
+
+
+def _head_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
+    head, held = run["head"], run["held_out"]
+    labelled = ", labelled by the teacher" if head["labelled_by"] == "teacher" else ""
+    start = "a new head, as the classes differ" if head["is_new"] else "its present head"
+    targets = "labels" if head["targets"] == "labels" else "teacher's outputs"
+    facts = [
+        ["Pool", f"{run['rows']:,} of {head['offered_rows']:,} rows kept{labelled}"],
+        [
+            "Student",
+            f"{head['features']} features on {head['provider']}, {len(run['classes'])} classes, from {start}",
+        ],
+        ["Aim", f"a direct fit to the kept rows' {targets}"],
+    ]
+    stages = [["stage", "time", "energy"]]
+    for stage in run["stages"]:
+        joules = "-" if stage["energy_j"] is None else quantity(stage["energy_j"], "J")
+        stages.append([stage["name"], seconds(stage["duration_s"]), joules])
+    measure = "Accuracy" if held["measure"] == "accuracy" else "Agreement with the teacher, not accuracy,"
+    rows = "test rows" if held["source"] == "test" else "rows held out of the pool"
+    before = "none of these classes" if held["before"] is None else f"{held['before']:.2%}"
+    check = [
+        ["before", before],
+        ["after", f"{held['after']:.2%}"],
+        ["direct fit", f"{held['direct_fit']:.2%}"],
+    ]
+    verdict = "\n\nThe student got worse." if run["got_worse"] else ""
+    return facts, f"{table(stages)}\n\n{measure} on {held['rows']:,} {rows}\n{table(check)}{verdict}"
 
 
 def side_by_side(runs: list[dict[str, Any]]) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.loading import Compiled, ModelFile
-from edge_teach.pools.batches import Feed, batch_size
+from edge_teach.pools.batches import Feed, Progress, batch_size
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.mapped import labels_beside
 from edge_teach.pools.pool import Pool
@@ -53,6 +53,29 @@ def rows_in_batch(asked: int | None, model: Compiled, session: Session) -> int:
     if asked is not None and asked < 1:
         raise EdgeTeachError(f"batch_size is {asked}. Give 1 or more.")
     return asked or batch_size(model.row_bytes, session.provider, session.threads)
+
+
+def run_rows(
+    model: Compiled,
+    session: Session,
+    feed: Feed,
+    stage: str,
+    progress: Progress | None,
+    size: int | None = None,
+) -> list[np.ndarray]:
+    """Each of the model's outputs, for every row."""
+    found: list[np.ndarray] = []
+    for rows, x in feed.batches(rows_in_batch(size, model, session), stage, progress):
+        outputs = session.run({model.input: x})
+        found = found or [np.empty((len(feed.pool), output.shape[1]), np.float32) for output in outputs]
+        for whole, output in zip(found, outputs):
+            whole[rows] = output
+            if not np.isfinite(output).all():
+                raise EdgeTeachError(
+                    f"The model's output for row {rows.start + np.isfinite(output).all(axis=1).argmin()} is "
+                    "not finite. Check its weights, and that the row is scaled as it expects."
+                )
+    return found
 
 
 def check_output(path: PathLike, endings: tuple[str, ...], inputs: Iterable[Any]) -> Path:

@@ -17,7 +17,7 @@ from edge_teach.pools.batches import Progress
 from edge_teach.pools.pool import Pool
 from edge_teach.report.inference import predictions_csv
 from edge_teach.runtime import Session
-from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch, targets
+from edge_teach.workflows.feeding import check_output, feed_for, pool_for, run_rows, targets
 
 log = logging.getLogger(__name__)
 
@@ -76,15 +76,7 @@ def predict(
     feed = feed_for(file, pool)
     predictor = file.predictor(feed.row_shape)
     session = Session(predictor.content, provider, threads)
-    logits = np.empty((len(pool), predictor.outputs), np.float32)
-    for batch, x in feed.batches(rows_in_batch(batch_size, predictor, session), "Predicting", progress):
-        logits[batch] = session.run({predictor.input: x})[0]
-    sound = np.isfinite(logits).all(axis=1)
-    if not sound.all():
-        raise EdgeTeachError(
-            f"The model's output for row {sound.argmin()} is not finite. "
-            "Check its weights, and that the row is scaled as it expects."
-        )
+    (logits,) = run_rows(predictor, session, feed, "Predicting", progress, batch_size)
     if progress:
         progress("Timing one inference", 0, None)
     feeds = {predictor.input: next(feed.batches(1))[1]}

@@ -6,15 +6,18 @@ import logging
 import numbers
 import time
 from dataclasses import dataclass, replace
-from typing import Any, Callable, Optional
+from typing import Any
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.batches import Progress
 from edge_teach.pools.labels import class_names
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import Scaling, features, fit_scaling, no_scaling, squared_norms
+from edge_teach.pools.subset import read_rows, subset
+from edge_teach.pools.targets import labels_of
 from edge_teach.teaching.evaluation import Result, evaluate
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.losses import choose_loss, encode
@@ -25,7 +28,6 @@ from edge_teach.teaching.teacher import fit_teacher
 from edge_teach.workflows.weights import read_weights
 
 log = logging.getLogger(__name__)
-Progress = Callable[[str, int, Optional[int]], None]  # (stage, done, total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,7 @@ class Prepared:
     load_s: float
     scale_s: float
     fit_s: float | None  # None when the teacher was given
+    numbers: np.ndarray | None  # the pool's number for each row, if these are only some
 
     def problem(self, method: str, lr: float | None = None) -> Problem:
         """With the given step size, or the method's default."""
@@ -83,6 +86,7 @@ def prepare(
     student: Any = None,
     label: str | int | None = None,
     test: Any = None,
+    rows: Any = None,
     raw: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -91,14 +95,16 @@ def prepare(
     announce("Reading the pool", 0, None)
     began = time.perf_counter()
     pool = load_pool(pool, label=label)
-    labels, name, schema = _labels(pool), pool.name, pool.schema
+    test = pool.test if test is None else test
+    chosen = None if rows is None else read_rows(rows, pool)
+    pool = pool if chosen is None else subset(pool, chosen)
+    labels, name, schema = labels_of(pool), pool.name, pool.schema
     loss, reason, classes = choose_loss(labels, loss)
     outputs = len(classes or ()) if loss == "softmax" else 1
     teacher, student = (
         None if given is None else read_weights(given, role, schema, classes, outputs, not raw)
         for role, given in (("teacher", teacher), ("student", student))
     )
-    test = pool.test if test is None else test
     held_out = None if test is None else _held_out(load_pool(test, like=schema), loss, classes)
     loaded = time.perf_counter()
 
@@ -122,23 +128,14 @@ def prepare(
             "Check the features, the labels and any --teacher."
         )
     start = np.broadcast_to(np.float32(0), best.shape) if student is None else scaling.from_raw(student)
-    base = Problem(x, y, norms, loss, default_lr(loss, norms, y, best), best, start)
+    base = Problem(x, y, norms, loss, default_lr(loss, norms, y, best, start), best, start)
     return Prepared(
-        base, name, schema, scaling, classes, reason, held_out, loaded - began, scaled - loaded, fit_s
+        base, name, schema, scaling, classes, reason, held_out, loaded - began, scaled - loaded, fit_s, chosen
     )
 
 
-def _labels(pool: Pool) -> np.ndarray:
-    if pool.y is None:
-        raise EdgeTeachError(
-            f"{pool.name} has no labels. Give (x, y), an NPZ file with x and y, a table with its label "
-            "column, or an IDX images file with its labels file beside it."
-        )
-    return pool.y
-
-
 def _held_out(test: Pool, loss: str, classes: list[str] | None) -> tuple[Any, np.ndarray]:
-    labels = _labels(test)
+    labels = labels_of(test)
     if classes is None and labels.dtype.kind not in "iuf":
         raise EdgeTeachError(f"{test.name} has text labels, and the pool has numbers. Label both alike.")
     y = encode(labels, loss, classes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import numpy as np
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, write_whole
+from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.graphs.metadata import Counted, ScorerInfo
 from edge_teach.pools.batches import Progress
@@ -139,7 +138,7 @@ def score(
 
     result = _combined([one_pass(n) for n in range(len(teachers))])
     if path:
-        write_whole(path, scores_csv(result) if path.suffix.lower() == ".csv" else _npy(result.scores))
+        write_whole(path, scores_csv(result) if path.suffix.lower() == ".csv" else npy_bytes(result.scores))
     return result
 
 
@@ -194,9 +193,3 @@ def _combined(passes: list[Scores]) -> Scores:
         energy_j=None if reason else sum(p.energy_j or 0.0 for p in passes),
         energy_reason=reason,
     )
-
-
-def _npy(array: np.ndarray) -> bytes:
-    content = io.BytesIO()
-    np.save(content, array)
-    return content.getvalue()

@@ -1,0 +1,69 @@
+"""edge_teach.replay: take a saved lesson's steps again, without the pool or the teacher."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_teach.energy.meter import open_meter
+from edge_teach.energy.window import window
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike, npy_bytes
+from edge_teach.report.folder import check_folder, write_run
+from edge_teach.report.record import run_record
+from edge_teach.workflows.lesson_file import read_lesson
+from edge_teach.workflows.taught import linear_student
+
+
+@dataclass(eq=False)
+class Replayed:
+    steps: int
+    examples: int
+    teach_s: float | None
+    energy_j: float | None
+    energy_reason: str | None
+    weights: np.ndarray = field(repr=False)
+    model: bytes = field(repr=False)
+
+    def record(self) -> dict[str, Any]:
+        return run_record("replay", {k: v for k, v in vars(self).items() if k not in ("weights", "model")})
+
+
+def replay(
+    lesson: PathLike, *, student: PathLike | None = None, out: PathLike | None = None, root: PathLike = "/"
+) -> Replayed:
+    """``student`` is the ONNX model that the lesson was made for. A linear student's lesson needs none."""
+    if out is not None:
+        check_folder(out)
+    examples, scaling, about = read_lesson(Path(lesson))
+    head = about["head"]
+    if not head and student is not None:
+        raise EdgeTeachError("This lesson holds its linear student's first weights. Leave out --student.")
+    if head and (
+        student is None or hashlib.sha256(Path(student).read_bytes()).hexdigest() != head["student_sha256"]
+    ):
+        raise EdgeTeachError(
+            f"This lesson holds the features of one model, {Path(head['student']).name!r} with SHA-256 "
+            f"{head['student_sha256'][:12]}..., and suits no other. Give that file as --student."
+        )
+    with window(open_meter(root)) as spent:
+        weights = scaling.to_raw(examples.replay())
+    if not np.isfinite(weights).all():
+        raise EdgeTeachError(f"{lesson} gives weights that are not finite. Save the lesson again.")
+    if student is None:
+        model = linear_student(weights, scaling, about)
+    else:
+        from edge_teach.graphs.head import Head
+        from edge_teach.graphs.loading import ModelFile
+
+        model = Head(ModelFile(student).checked(head["row_shape"])).replaced(weights, head["classes"])
+    weights = weights if len(weights) > 1 else weights[0]
+    steps = int(examples.steps.max(initial=0))
+    result = Replayed(steps, len(examples.y), spent.duration_s, spent.energy_j, spent.reason, weights, model)
+    if out is not None:
+        write_run(out, {"student.onnx": model, "weights.npy": npy_bytes(weights)}, result.record())
+    return result

@@ -1,0 +1,187 @@
+"""The chain for an ONNX student: hold rows out, select, take features, fit a head, teach, and check."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Callable
+
+import numpy as np
+
+from edge_teach.energy.stages import Stages
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+from edge_teach.graphs.loading import ModelFile
+from edge_teach.pools.batches import Progress
+from edge_teach.pools.labels import class_positions
+from edge_teach.pools.pool import Pool
+from edge_teach.pools.scaling import Scaling, fit_scaling, squared_norms
+from edge_teach.pools.subset import read_rows, subset
+from edge_teach.pools.targets import labels_of
+from edge_teach.teaching.head_fit import fit_head
+from edge_teach.teaching.problem import Problem
+from edge_teach.teaching.step_size import default_lr
+from edge_teach.teaching.threads import blas_threads
+from edge_teach.workflows.feeding import feed_for, pool_for
+from edge_teach.workflows.prepare import Prepared
+from edge_teach.workflows.student_model import Classes, StudentModel
+from edge_teach.workflows.taught import HeadRun, HeldOut, Taught
+from edge_teach.workflows.teacher_model import TeacherModel
+
+log = logging.getLogger(__name__)
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_ROWS = 0.2, 5000, 10
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    student: PathLike
+    teacher: PathLike | None
+    label: str | int | None
+    test: Any
+    rows: Any
+    keep: float | None
+    targets: str
+    compares: bool  # the method compares the two models' predictions
+    provider: str
+    threads: int | None
+    seed: int
+    progress: Progress | None
+
+
+def teach_head(source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepared], Taught]) -> Taught:
+    """``run`` is the loop."""
+    with stages.measure("read") as reading:
+        file = ModelFile(o.student)
+        whole = pool_for(file, source, o.label)
+        student = StudentModel(file, feed_for(file, whole).row_shape)
+        teacher = _teacher(whole, file, o)
+        test = (
+            whole.test
+            if o.test is None
+            else pool_for(file, o.test, o.label if whole.schema.columns else None)
+        )
+        numbers, held = _split(whole, test, o)
+        pool, provider = subset(whole, numbers), student.load(o.provider, o.threads)
+    offered, is_labelled, has_answers, said = len(pool), pool.y is not None, held.y is not None, None
+
+    with stages.measure("held-out features"):
+        held_x, held_logits = student.features(held, o.progress)
+    if teacher and not is_labelled:
+        with stages.measure("label"):
+            said = teacher.probabilities(pool)
+            teacher.refuse_collapse(said, _best(held_logits))
+            pool = teacher.labelled(pool, said)
+            held = held if has_answers else teacher.labelled(held, teacher.probabilities(held))
+    classes = student.classes_for(pool)
+    answers = classes.positions(held)
+    if (answers < 0).mean() > 0.5:
+        raise EdgeTeachError(f"Most labels of {held.name} are not classes of the pool. Label both alike.")
+
+    if teacher and o.keep is not None:
+        with stages.measure("score and select"):
+            kept, said = teacher.select(pool, o.keep, o.seed)
+            numbers, pool, said = numbers[kept], subset(pool, kept), said[kept]
+    positions, theirs = classes.positions(pool), None
+    if teacher and (o.compares or o.targets == "teacher"):
+        with stages.measure("teacher's outputs"):
+            theirs = teacher.for_student(pool, said, positions, classes.count)
+    with stages.measure("features"):
+        x, logits = student.features(pool, o.progress)
+    with stages.measure("fit") as fitting, blas_threads(o.threads):
+        wanted = theirs if o.targets == "teacher" else positions[:, None] == np.arange(classes.count)
+        problem, scaling = _pose(x, np.asarray(wanted), student.first_weights(classes, x, logits), theirs)
+
+    shown = classes.names or [str(n) for n in range(classes.count)]
+    times = reading.duration_s or 0.0, 0.0, fitting.duration_s
+    taught = run(
+        Prepared(problem, whole.name, whole.schema, scaling, shown, "the student's", None, *times, numbers)
+    )
+
+    with stages.measure("check"):
+        before = _before(student.classes, classes, held, _best(held_logits))
+        after, direct = (
+            float(np.mean(_best(held_x @ w[:, :-1].T + w[:, -1]) == answers))
+            for w in map(np.atleast_2d, (taught.weights, taught.teacher_weights))
+        )
+        taught.model = student.head.replaced(np.atleast_2d(taught.weights), classes.names)
+    if not is_labelled or o.targets == "teacher":  # the steps' labels were the teacher's
+        taught.pool = replace(taught.pool, accuracy=None)
+        taught.teacher = replace(taught.teacher, pool=replace(taught.teacher.pool, accuracy=None))
+    measure, origin = "accuracy" if has_answers else "agreement", "split" if test is None else "test"
+    taught.held_out = HeldOut(measure, origin, len(held), before, after, direct)
+    taught.head = HeadRun(
+        student=str(file.path),
+        student_sha256=student.digest,
+        row_shape=student.row_shape,
+        features=student.head.width,
+        is_new=classes.are_new,
+        classes=classes.names,
+        teacher=None if o.teacher is None else str(o.teacher),
+        labelled_by="pool" if is_labelled else "teacher",
+        targets=o.targets,
+        offered_rows=offered,
+        provider=provider,
+    )
+    return taught
+
+
+def _teacher(pool: Pool, student: ModelFile, o: HeadOptions) -> TeacherModel | None:
+    if o.targets not in ("labels", "teacher"):
+        raise EdgeTeachError(f"--targets is {o.targets!r}. Give labels or teacher.")
+    needs = {
+        "--keep": o.keep is not None,
+        "--targets teacher": o.targets == "teacher",
+        "A pool without labels": pool.y is None,
+    }
+    if o.teacher is None:
+        for what in filter(needs.get, needs):
+            raise EdgeTeachError(f"{what} needs a teacher. Give --teacher MODEL.onnx.")
+        return None
+    if not any(needs.values()) and not o.compares:
+        log.warning("The teacher is not used: every label is trusted. Give --keep or --targets teacher.")
+    file = ModelFile(o.teacher)
+    feed_for(file, pool)  # refuses now what it cannot take
+    if pool.schema.columns and file.info.columns not in (None, pool.schema.columns):
+        raise EdgeTeachError(
+            f"{file.path} and {student.path} take different columns. Give models of one table."
+        )
+    return TeacherModel(file, o.provider, o.threads, o.progress)
+
+
+def _split(pool: Pool, test: Pool | None, o: HeadOptions) -> tuple[np.ndarray, Pool]:
+    """The numbers of the rows to teach from, and the held-out pool, which is drawn before any selecting."""
+    numbers = np.arange(len(pool)) if o.rows is None else read_rows(o.rows, pool)
+    if test is not None:
+        if pool.y is not None:
+            labels_of(test)
+        return numbers, test
+    if len(numbers) < _FEWEST_ROWS:
+        raise EdgeTeachError(f"{pool.name} has too few rows to hold some out. Give more, or --test.")
+    count = min(round(_HELD_OUT_SHARE * len(numbers)), _MOST_HELD_OUT)
+    held = np.sort(np.random.default_rng(o.seed).choice(np.unique(numbers), count, replace=False))
+    return numbers[~np.isin(numbers, held)], subset(pool, held)
+
+
+def _pose(
+    features: np.ndarray, wanted: np.ndarray, first: np.ndarray, theirs: np.ndarray | None
+) -> tuple[Problem, Scaling]:
+    """``wanted`` and ``theirs``, the teacher's, are probabilities (rows, classes)."""
+    scaling = fit_scaling(features, None)
+    x, start, y = scaling.rows(features), scaling.from_raw(first), wanted.argmax(axis=1).astype(np.float32)
+    norms, logits = squared_norms(x), None if theirs is None else np.log(theirs)
+    best, loss = fit_head(x, wanted, start, float(norms.mean())), "softmax"
+    if not best.any():
+        raise EdgeTeachError("The student's features tell nothing of the classes. Check its preprocessing.")
+    if len(start) == 1:
+        loss, y, logits = "logistic", 2 * y - 1, None if logits is None else np.diff(logits)
+    return Problem(x, y, norms, loss, default_lr(loss, norms, y, best, start), best, start, logits), scaling
+
+
+def _best(logits: np.ndarray) -> np.ndarray:
+    return logits.argmax(axis=1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.int64)
+
+
+def _before(old: Classes, new: Classes, held: Pool, predicted: np.ndarray) -> float | None:
+    """The present head's share of right answers. None if it shares no class with the held-out rows."""
+    answers = class_positions(labels_of(held), old.names or []) if new.are_new else old.positions(held)
+    return float(np.mean(predicted == answers)) if (answers >= 0).any() else None

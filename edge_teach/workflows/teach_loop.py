@@ -1,0 +1,100 @@
+"""The part that all teaching shares: set a method up, run its loop to the goal, and sum up."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from edge_teach.energy.stages import Stages
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.batches import Progress
+from edge_teach.teaching.goal import Goal, run_to
+from edge_teach.teaching.lesson import Lesson
+from edge_teach.teaching.loop import Loop
+from edge_teach.workflows.prepare import Prepared
+from edge_teach.workflows.taught import Taught, Teacher
+
+log = logging.getLogger(__name__)
+
+
+def teach_prepared(
+    prepared: Prepared,
+    method: str,
+    goal: Goal,
+    stages: Stages,
+    lr: float | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    batch: int = 1,
+    save_lesson: bool = False,
+    **options: Any,
+) -> Taught:
+    prepared.check_goal(goal)
+    announce = progress or (lambda *_: None)
+    announce("Setting up (a first run compiles)", 0, None)
+    problem = prepared.problem(method, lr)
+    if batch > len(problem.y):
+        raise EdgeTeachError(f"--batch is {batch}, and there are {len(problem.y)} rows. Give a smaller one.")
+    with stages.measure("set-up") as setup:
+        loop = Loop(problem, method, seed, batch, **options)
+    first = loop.distance
+    with stages.measure("teach") as spent:
+        stop, teach_s = run_to(
+            loop, goal, prepared.on_pool, lambda: announce("Teaching", loop.steps, goal.steps)
+        )
+    _check_step_size(loop, stop, first, prepared.problem(method).lr)
+
+    w, best, lesson = loop.weights, problem.teacher, loop.lesson
+    return Taught(
+        method=method,
+        parameters=loop.method.parameters,
+        loss=problem.loss,
+        loss_reason=prepared.loss_reason,
+        classes=prepared.classes,
+        lr=problem.lr,
+        batch=batch,
+        seed=int(seed),
+        source=prepared.name,
+        rows=len(problem.y),
+        schema=prepared.schema,
+        goal=goal,
+        steps=loop.steps,
+        stop=stop,
+        distinct_rows=int(np.count_nonzero(np.bincount(lesson))),
+        distance=loop.distance,
+        load_s=prepared.load_s,
+        setup_s=prepared.scale_s + (setup.duration_s or 0.0),
+        teach_s=teach_s,
+        energy_j=spent.energy_j,
+        energy_covers=spent.covers,
+        energy_reason=spent.reason,
+        stages=stages.done,
+        pool=prepared.on_pool(w),
+        test=prepared.on_test(w),
+        teacher=Teacher(
+            prepared.fit_s is not None, prepared.fit_s, prepared.on_pool(best), prepared.on_test(best)
+        ),
+        weights=prepared.raw(w),
+        teacher_weights=prepared.raw(best),
+        lesson=lesson if prepared.numbers is None else prepared.numbers[lesson],
+        kept=prepared.numbers,
+        lesson_steps=loop.lesson_steps,
+        examples=Lesson.of(problem, lesson, loop.lesson_steps) if save_lesson else None,
+        scaling=prepared.scaling,
+    )
+
+
+def _check_step_size(loop: Loop, stop: str, first: float, suggested: float) -> None:
+    """A step size that is far too large shows as a student that ran away, or that no row could move."""
+    lr, last = loop.problem.lr, loop.distance
+    stuck = stop == "no-row-helps" and last > 0.9 * first > 0.1
+    if lr > 10 * suggested and (stuck or last > 10 * max(first, 1)):
+        outcome = "every step overshoots" if stuck else "the student diverged"
+        raise EdgeTeachError(
+            f"The step size {lr:g} is too large: {outcome} (distance {last:.3g} after {loop.steps} steps). "
+            f"Give a smaller --lr, or leave it out to get {suggested:g}."
+        )
+    if stuck or last > 2 * max(first, 1):
+        log.warning("The student came little or no closer to the teacher. Try another --lr or --method.")

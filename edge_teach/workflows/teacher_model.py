@@ -1,0 +1,69 @@
+"""What an ONNX teacher says about a pool."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.loading import ModelFile
+from edge_teach.pools.batches import Progress
+from edge_teach.pools.pool import Pool
+from edge_teach.pools.targets import label_positions
+from edge_teach.runtime import Session
+from edge_teach.workflows.feeding import feed_for, run_rows
+
+_LEAST_SPREAD = 0.7  # of the classes that a sound teacher's predictions would spread over
+
+
+@dataclass(frozen=True)
+class TeacherModel:
+    file: ModelFile
+    provider: str
+    threads: int | None
+    progress: Progress | None
+
+    def probabilities(self, pool: Pool) -> np.ndarray:
+        feed = feed_for(self.file, pool)
+        predictor = self.file.predictor(feed.row_shape)
+        if predictor.is_value:
+            raise EdgeTeachError(f"{self.file.path} predicts a value. Give a teacher that predicts classes.")
+        session = Session(predictor.content, self.provider, self.threads)
+        (logits,) = run_rows(predictor, session, feed, "Asking the teacher", self.progress)
+        return special.softmax(logits if logits.shape[1] > 1 else np.hstack([0 * logits, logits]), axis=1)
+
+    def labelled(self, pool: Pool, probabilities: np.ndarray) -> Pool:
+        best, names = probabilities.argmax(axis=1), self.file.info.classes
+        return replace(pool, y=best if names is None else np.array(names)[best])
+
+    def for_student(
+        self, pool: Pool, known: np.ndarray | None, positions: np.ndarray, count: int
+    ) -> np.ndarray:
+        """The probabilities over the student's classes. ``positions`` are the pool's labels among those."""
+        probabilities = self.probabilities(pool) if known is None else known
+        ours, rows = np.unique(positions, return_index=True)
+        theirs = label_positions(pool, self.file.info.classes, probabilities.shape[1])[rows]
+        matched = np.full((len(pool), count), 1e-12, np.float32)
+        matched[:, ours] += probabilities[:, theirs]
+        return matched / matched.sum(axis=1, keepdims=True)
+
+    def refuse_collapse(self, probabilities: np.ndarray, students: np.ndarray) -> None:
+        """With no labels, a teacher that fails shows only in how few classes it predicts.
+
+        It should spread over about as many as it has, up to ten, or as the student's own predictions do.
+        """
+        spread, classes = _spread(probabilities.argmax(axis=1)), probabilities.shape[1]
+        if spread < _LEAST_SPREAD * min(classes, max(10, _spread(students)), len(probabilities) / 2):
+            top = np.bincount(probabilities.argmax(axis=1)).max() / len(probabilities)
+            raise EdgeTeachError(
+                f"The teacher fails on this pool: its predictions collapse onto about {spread:.1f} of its "
+                f"{classes} classes, and one gets {top:.0%} of the rows. Check its preprocessing. If the "
+                "scene has changed, or really holds few classes, give the pool labels."
+            )
+
+
+def _spread(predictions: np.ndarray) -> float:
+    """The number of equally common classes that would have the same entropy."""
+    return float(np.exp(special.entr(np.bincount(predictions) / len(predictions)).sum()))
