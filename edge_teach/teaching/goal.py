@@ -50,10 +50,11 @@ def run_to(
     loop: Loop,
     goal: Goal,
     evaluate: Callable[[np.ndarray], Result],
-    on_pause: Callable[[], None] | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> tuple[str, float]:
     """Return why the run stopped, and the seconds spent in the loop, apart from evaluating."""
     watched = goal.loss is not None or goal.accuracy is not None
+    on_pause = progress and (lambda: progress(loop.steps, goal.steps))
     stop, seconds = None, 0.0
     while True:
         if watched:

@@ -34,7 +34,8 @@ class Lesson:
         batches = np.split(self.picks, np.flatnonzero(np.diff(self.steps)) + 1) if len(self.picks) else []
         with np.errstate(over="ignore"):
             for picks in batches:
-                x, columns = self.x[picks], slice(None)
+                x = self.x[picks]
+                columns: Any = slice(None)
                 if not isinstance(x, np.ndarray):
                     columns = np.unique(x.indices)
                     x = x[:, columns].toarray()

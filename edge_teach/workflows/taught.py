@@ -120,7 +120,7 @@ class Taught:
             files["scaling.npz"] = scaling.getvalue()
         if self.examples:
             files["lesson.npz"] = lesson_bytes(self.examples, self.scaling, record)
-        self.earlier = write_run(folder, files, record)
+        self.earlier = write_run(folder, files, self.record())  # its versions now include onnx
 
 
 def _plain(value: Any) -> Any:

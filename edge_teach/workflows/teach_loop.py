@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,15 @@ def teach_prepared(
         loop = Loop(problem, method, seed, batch, **options)
     first = loop.distance
     with stages.measure("teach") as spent:
-        stop, teach_s = run_to(
-            loop, goal, prepared.on_pool, lambda: announce("Teaching", loop.steps, goal.steps)
-        )
+        stop, teach_s = run_to(loop, goal, prepared.on_pool, partial(announce, "Teaching"))
     _check_step_size(loop, stop, first, prepared.problem(method).lr)
 
-    w, best, lesson = loop.weights, problem.teacher, loop.lesson
+    w, best, lesson, lesson_steps = loop.weights, problem.teacher, loop.lesson, loop.lesson_steps
+    parameters, steps, distance = loop.method.parameters, loop.steps, loop.distance
+    del loop  # before more copies of the weights are made: on a wide pool they outweigh the rows
     return Taught(
         method=method,
-        parameters=loop.method.parameters,
+        parameters=parameters,
         loss=problem.loss,
         loss_reason=prepared.loss_reason,
         classes=prepared.classes,
@@ -60,10 +61,10 @@ def teach_prepared(
         rows=len(problem.y),
         schema=prepared.schema,
         goal=goal,
-        steps=loop.steps,
+        steps=steps,
         stop=stop,
         distinct_rows=int(np.count_nonzero(np.bincount(lesson))),
-        distance=loop.distance,
+        distance=distance,
         load_s=prepared.load_s,
         setup_s=prepared.scale_s + (setup.duration_s or 0.0),
         teach_s=teach_s,
@@ -80,8 +81,8 @@ def teach_prepared(
         teacher_weights=prepared.raw(best),
         lesson=lesson if prepared.numbers is None else prepared.numbers[lesson],
         kept=prepared.numbers,
-        lesson_steps=loop.lesson_steps,
-        examples=Lesson.of(problem, lesson, loop.lesson_steps) if save_lesson else None,
+        lesson_steps=lesson_steps,
+        examples=Lesson.of(problem, lesson, lesson_steps) if save_lesson else None,
         scaling=prepared.scaling,
     )
 
