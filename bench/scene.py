@@ -18,13 +18,18 @@ from scipy.ndimage import gaussian_filter
 from tables import header, row
 
 import edge_teach
+from edge_teach.graphs.loading import ModelFile
+from edge_teach.pools.scaling import fit_scaling
 from edge_teach.report.teaching import seconds
+from edge_teach.teaching.head_fit import fit_head
+from edge_teach.workflows.feeding import feed_for
+from edge_teach.workflows.student_model import StudentModel
 
 MODELS = {
     "ResNet-8": ("mlperf_resnet8_cifar10", {"scale": 1}),
     "Alibaba": (
         "alibaba_ic",
-        {"scale": 1 / 255, "mean": [0.4914, 0.4822, 0.4465], "std": [0.2023, 0.1994, 0.201]},
+        {"scale": 1 / 255, "mean": [0.4914, 0.4822, 0.4465], "std": [0.247, 0.2435, 0.2616]},
     ),
     "WinML": ("cifar10_winml_pytorch", {"scale": 1 / 255, "mean": [0.5], "std": [0.5]}),
 }
@@ -55,6 +60,24 @@ def scene(data: Path, change: str, seen: bool) -> tuple[np.ndarray, np.ndarray, 
         x, y, test_x, test_y = test_x, test_y, x[:5000], y[:5000]
     x, test_x = (np.rint(CHANGES[change](pictures)).astype(np.uint8) for pictures in (x, test_x))
     return x, y, noisy, (test_x, test_y)
+
+
+def best_fits(model: Path, x: np.ndarray, label_sets: tuple, test: tuple) -> list[float]:
+    """Direct fits on every row. Each gets the penalty that does best on the test rows."""
+    file, pools = ModelFile(model), [edge_teach.load_pool(rows) for rows in (x, test)]
+    student = StudentModel(file, feed_for(file, pools[0]).row_shape)
+    student.load("cpu", 1)
+    (features, logits), (test_features, _) = (student.features(pool, None) for pool in pools)
+    scaling = fit_scaling(features, None)
+    rows, test_rows = scaling.rows(features), scaling.rows(test_features)
+    start = scaling.from_raw(student.first_weights(student.classes, features, logits))
+
+    def accuracy(labels: np.ndarray, pull: float) -> float:
+        w = fit_head(rows, np.eye(len(start))[labels], start, 1.0, pull)
+        return float(np.mean((test_rows @ w.T).argmax(axis=1) == test[1]))
+
+    pulls = (0.01, 0.1, 1) if features.shape[1] < 1000 else (0.3, 1, 3)
+    return [max(accuracy(labels, pull) for pull in pulls) for labels in label_sets]
 
 
 def percent(*shares: float) -> list[str]:
@@ -89,9 +112,7 @@ def main() -> None:
                 runs[method].append(
                     [edge_teach.teach((x, noisy), steps=steps, **options) for steps in (EARLY, None)]
                 )
-            fits = [
-                edge_teach.teach((x, labels), steps=1, **given).held_out.direct_fit for labels in (noisy, y)
-            ]
+            fits = best_fits(models[student], x, (noisy, y), test)
             row(
                 f"{teacher} → {student}, {change}" + ("" if seen else ", unseen pool"),
                 *percent(default.held_out.before, *(runs[m][-1][1].held_out.after for m in METHODS)),

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 from scipy import optimize, special
 
-PULL = float(
-    os.environ.get("PULL", 0.3)
-)  # of the L2 penalty toward the present weights, for rows of unit length
+PULL = 0.07  # of the L2 penalty toward the present weights, for rows of unit length
 
 
-def fit_head(x: np.ndarray, targets: np.ndarray, start: np.ndarray, size: float) -> np.ndarray:
+def fit_head(
+    x: np.ndarray, targets: np.ndarray, start: np.ndarray, size: float, pull: float = PULL
+) -> np.ndarray:
     """targets is (rows, classes), and each row sums to 1. size is the rows' mean squared norm.
 
     One output stands for the second of two classes. scikit-learn's fits can only be pulled toward zero.
     """
-    pull, wanted = PULL * size, np.ascontiguousarray(targets.T, np.float32)
+    pull, wanted = pull * size, np.ascontiguousarray(targets.T, np.float32)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         change = flat.reshape(start.shape)

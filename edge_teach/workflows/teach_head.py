@@ -80,7 +80,7 @@ def teach_head(source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepa
     if teacher and o.keep is not None:
         with stages.measure("score and select"):
             kept, said = teacher.select(pool, o.keep, o.seed)
-            numbers, pool, said = numbers[kept], subset(pool, kept), said[kept]
+            numbers, pool = numbers[kept], subset(pool, kept)
     positions, theirs = classes.positions(pool), None
     if teacher and (o.compares or o.targets == "teacher"):
         with stages.measure("teacher's outputs"):

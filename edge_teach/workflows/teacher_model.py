@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -14,6 +15,7 @@ from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions
 from edge_teach.runtime import Session
 from edge_teach.workflows.feeding import feed_for, run_rows
+from edge_teach.workflows.select import select
 
 _LEAST_SPREAD = 0.7  # of the classes that a sound teacher's predictions would spread over
 
@@ -33,6 +35,17 @@ class TeacherModel:
         session = Session(predictor.content, self.provider, self.threads)
         (logits,) = run_rows(predictor, session, feed, "Asking the teacher", self.progress)
         return special.softmax(logits if logits.shape[1] > 1 else np.hstack([0 * logits, logits]), axis=1)
+
+    def select(self, pool: Pool, keep: float, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows kept, and their probabilities over the teacher's classes, from its head as refitted."""
+        running: dict[str, Any] = {
+            "provider": self.provider,
+            "threads": self.threads,
+            "progress": self.progress,
+        }
+        # The last layer's gradient costs one forward pass, and any operator may come before it.
+        chosen = select(pool, teacher=self.file.path, keep=keep, layers="last", seed=seed, **running)
+        return chosen.rows, None if chosen.probabilities is None else chosen.probabilities[chosen.rows]
 
     def labelled(self, pool: Pool, probabilities: np.ndarray) -> Pool:
         best, names = probabilities.argmax(axis=1), self.file.info.classes
