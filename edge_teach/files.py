@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import os
 import uuid
 from pathlib import Path
-from typing import Union
+from typing import Any, Union
 
 PathLike = Union[str, "os.PathLike[str]"]
+
+
+def npy_bytes(array: Any) -> bytes:
+    import numpy as np
+
+    content = io.BytesIO()
+    np.save(content, array)
+    return content.getvalue()
 
 
 def write_whole(path: PathLike, content: bytes) -> None:

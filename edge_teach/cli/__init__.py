@@ -6,7 +6,7 @@ import sys
 import typer
 
 from edge_teach import __version__
-from edge_teach.cli import bench, demo, doctor, export, measure, predict, score, teach
+from edge_teach.cli import bench, demo, doctor, export, measure, predict, score, select, teach
 from edge_teach.errors import EdgeTeachError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.command()(bench.bench)
 app.command(context_settings=measure.SETTINGS)(measure.measure)
 app.command()(doctor.doctor)
 app.command()(score.score)
+app.command()(select.select)
 app.command()(export.export)
 app.command()(predict.predict)
 

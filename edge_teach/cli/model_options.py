@@ -16,6 +16,7 @@ SCALE = typer.Option(
 )
 MEAN = typer.Option(None, metavar="X[,Y,Z]", help="Then subtract this.")
 STD = typer.Option(None, metavar="X[,Y,Z]", help="Then divide by this.")
+LAYERS = typer.Option(None, help="Score by all, last, or names and wildcards.  [default: all]")
 SHAPE = typer.Option(None, metavar="CxHxW", help="One row's shape, where the model does not fix it.")
 LABEL = typer.Option(
     None,

@@ -13,9 +13,11 @@ def score(
     pool: Optional[Path] = typer.Argument(None, help="A folder of class folders, arrays or a table."),
     teacher: List[Path] = typer.Option(..., metavar="MODEL.onnx", help="Repeat it to average checkpoints."),
     out: Optional[Path] = typer.Option(
-        None, metavar="SCORES.npy", help="A .csv adds files, labels and losses."
+        None,
+        metavar="SCORES.npy",
+        help="A .csv adds files, labels and losses; a .npz, all that select needs.",
     ),
-    layers: Optional[str] = typer.Option(None, help="all, last, or names and wildcards.  [default: all]"),
+    layers: Optional[str] = model.LAYERS,
     explain: bool = typer.Option(
         False, "--explain", help="List the parameters counted, and each one's method."
     ),

@@ -11,9 +11,20 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.labels import class_names, class_positions
 from edge_teach.pools.pool import Pool
 
+_MOST_NEW = 1000  # beyond this, the labels are more likely names of rows than of classes
+
 
 def label_positions(pool: Pool, classes: Sequence[str] | None, count: int) -> np.ndarray:
-    """Names are matched by name. Whole numbers are positions, unless the classes are named by numbers too."""
+    return matched_labels(pool, classes, count)[0]
+
+
+def matched_labels(
+    pool: Pool, classes: Sequence[str] | None, count: int, new_classes: bool = False
+) -> tuple[np.ndarray, list[str]]:
+    """Each label's position, and each position's name. ``new_classes`` come after the model's own.
+
+    Names are matched by name. Whole numbers are positions, unless the classes are named by numbers too.
+    """
     y = labels_of(pool)
     found = class_names(y)
     if classes and (
@@ -39,12 +50,12 @@ def label_positions(pool: Pool, classes: Sequence[str] | None, count: int) -> np
     if twice:
         raise EdgeTeachError(f"The model has two classes named {twice[0]!r}. Tell them apart with --classes.")
     positions = class_positions(y, known)
-    if positions.min() < 0:
+    new = class_names(y[positions < 0])
+    if new and not (new_classes and positions.max() >= 0 and len(new) <= _MOST_NEW):
         raise EdgeTeachError(
-            f"{pool.name} has labels that the model does not know "
-            f"({_listed(class_names(y[positions < 0]))}): {remedy}."
+            f"{pool.name} has labels that the model does not know ({_listed(new)}): {remedy}."
         )
-    return positions
+    return class_positions(y, [*known, *new]) if new else positions, [*(classes or known), *new]
 
 
 def label_values(pool: Pool) -> np.ndarray:

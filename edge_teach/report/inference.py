@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import itertools
 from dataclasses import asdict
 from math import prod
 from typing import Any, Iterable, Sequence
 
 import numpy as np
 
-from edge_teach.report.text import cell, quantity, table
+from edge_teach.report.text import csv_bytes, quantity, table
 
 ROWS_SHOWN = 20
 _SCORE_FIELDS = (
@@ -36,7 +35,7 @@ def counted_text(counted: Sequence[Any], loss: str) -> str:
 
 
 def scores_record(result: Any, explain: bool) -> dict[str, Any]:
-    low, median, high = np.quantile(result.scores, [0, 0.5, 1]).tolist()
+    low, median, high = np.nanquantile(result.scores, [0, 0.5, 1]).tolist()
     return {
         "rows": len(result.scores),
         "min_score": low,
@@ -158,11 +157,7 @@ def _named(positions: np.ndarray, classes: Sequence[str] | None) -> list[Any]:
 
 def _csv(columns: dict[str, Iterable[Any] | None]) -> bytes:
     present = {name: values for name, values in columns.items() if values is not None}
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["row", *present])
-    writer.writerows([n, *map(cell, row)] for n, row in enumerate(zip(*present.values())))
-    return text.getvalue().encode(errors="backslashreplace")
+    return csv_bytes({"row": itertools.count(), **present})
 
 
 def _provider(result: Any) -> str:

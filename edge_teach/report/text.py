@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import re
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -17,6 +19,14 @@ def cell(value: Any) -> Any:
         isinstance(value, str) and re.match(r"\s*[=+@-]", value) and not re.fullmatch(r"[+-][\d.]+", value)
     )
     return f"'{value}" if is_formula else value
+
+
+def csv_bytes(columns: Mapping[str, Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows(map(cell, row) for row in zip(*columns.values()))
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def table(rows: Iterable[Sequence[Any]]) -> str:

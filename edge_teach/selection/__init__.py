@@ -1,1 +1,1 @@
-"""Scoring a pool."""
+"""Scoring a pool, and choosing the rows that are worth training on."""

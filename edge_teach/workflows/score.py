@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
 from dataclasses import dataclass, replace
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, write_whole
+from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.graphs.metadata import Counted, ScorerInfo
 from edge_teach.pools.batches import Progress
+from edge_teach.pools.targets import label_values, matched_labels
 from edge_teach.preprocessing import sizes
 from edge_teach.report.inference import scores_csv
 from edge_teach.runtime import Session
+from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.scoring import score_rows
-from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch, targets
+from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch
 
 log = logging.getLogger(__name__)
+
+_FORMATS: dict[str, Callable[[Scores], bytes]] = {
+    ".npy": lambda result: npy_bytes(result.scores),
+    ".csv": scores_csv,
+    ".npz": lambda result: result.evidence().to_npz(),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +44,8 @@ class Scores:
     logits: np.ndarray | None
     features: np.ndarray | None  # the first teacher's
     files: list[str] | None
-    classes: list[str] | None
+    classes: list[str] | None  # as the teacher names them
+    label_names: list[str] | None  # of each position, with any new classes last; None for values
     outputs: int  # logits for a row
     loss: str
     counted: list[Counted]  # the first teacher's
@@ -63,6 +71,15 @@ class Scores:
     def row_energy_j(self) -> float | None:
         return None if self.energy_j is None else self.energy_j / len(self.scores)
 
+    def evidence(self) -> Evidence:
+        """What ``select`` works from."""
+        if self.label_names is None:
+            return Evidence(self.scores, files=self.files)
+        logits = self.logits
+        if logits is not None and self.outputs == 1:  # their softmax is the logistic function
+            logits = np.hstack([-logits, logits]) / 2
+        return Evidence(self.scores, self.labels, logits, self.features, self.label_names, self.files)
+
 
 def score(
     pool: Any,
@@ -73,6 +90,7 @@ def score(
     layers: str | Sequence[str] | None = None,
     logits: bool = False,
     features: bool = False,
+    new_classes: bool = False,
     batch_size: int | None = None,
     provider: str = "auto",
     threads: int | None = None,
@@ -80,14 +98,18 @@ def score(
     progress: Progress | None = None,
     **model_options: Any,
 ) -> Scores:
-    """``out`` ends in .npy or .csv. ``logits`` and ``features`` keep those too, for every row.
+    """``out`` ends in .npy, .csv or .npz. ``logits`` and ``features`` keep those too, for every row.
 
+    With ``new_classes``, a label that the teacher has no output for is no error, and its score is NaN.
+    A .npz file is for ``select``, and turns all three on.
     ``model_options`` are classes, loss, resize, crop, bgr, scale, mean and std, as for ``export``.
     """
     teachers = [teacher] if isinstance(teacher, (str, os.PathLike)) else list(teacher)
     if not teachers:
         raise EdgeTeachError("There is no teacher. Give the path of an ONNX model.")
-    path = check_output(out, (".npy", ".csv"), [pool, label, *teachers]) if out else None
+    path = check_output(out, tuple(_FORMATS), [pool, label, *teachers]) if out else None
+    if path and path.suffix.lower() == ".npz":
+        logits = features = new_classes = True
     meter = open_meter(root)
 
     def opened(file: PathLike) -> ModelFile:
@@ -104,7 +126,13 @@ def score(
         feed = feed_for(model, rows)
         scorer = model.scorer(feed.row_shape, layers)
         del model
-        y, session, info = targets(rows, scorer), Session(scorer.content, provider, threads), scorer.info
+        session, info = Session(scorer.content, provider, threads), scorer.info
+        if scorer.is_value:
+            labels, names = label_values(rows), None
+        else:
+            labels, names = matched_labels(rows, info.classes, scorer.class_count, new_classes)
+        is_new = (labels >= scorer.class_count) & (names is not None)
+        y = np.where(is_new, 0, labels)
         size = rows_in_batch(batch_size, scorer, session)
         stage = f"Scoring with teacher {n + 1} of {len(teachers)}" if len(teachers) > 1 else "Scoring"
         extras = ["logits"] * logits + ["features"] * (features and n == 0)
@@ -112,6 +140,7 @@ def score(
             score_rows(session, [next(feed.batches(size))], y)
         with window(meter) as spent:
             found = score_rows(session, feed.batches(size, stage, progress), y, extras)
+        found["score"][is_new] = found["loss"][is_new] = np.nan
         for warning in spent.warnings:
             log.warning("%s", warning)
         assert info.scorer and spent.duration_s is not None
@@ -119,11 +148,12 @@ def score(
             scores=found["score"],
             losses=found["loss"],
             predictions=found["prediction"],
-            labels=y,
+            labels=labels,
             logits=found.get("logits"),
             features=found.get("features"),
             files=feed.files,
             classes=info.classes,
+            label_names=names,
             outputs=scorer.outputs,
             loss=info.scorer.loss,
             counted=info.scorer.counted,
@@ -139,7 +169,7 @@ def score(
 
     result = _combined([one_pass(n) for n in range(len(teachers))])
     if path:
-        write_whole(path, scores_csv(result) if path.suffix.lower() == ".csv" else _npy(result.scores))
+        write_whole(path, _FORMATS[path.suffix.lower()](result))
     return result
 
 
@@ -194,9 +224,3 @@ def _combined(passes: list[Scores]) -> Scores:
         energy_j=None if reason else sum(p.energy_j or 0.0 for p in passes),
         energy_reason=reason,
     )
-
-
-def _npy(array: np.ndarray) -> bytes:
-    content = io.BytesIO()
-    np.save(content, array)
-    return content.getvalue()

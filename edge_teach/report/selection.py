@@ -1,0 +1,112 @@
+"""Views of a selection: its record, terminal text and CSV."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from edge_teach.report.record import run_record
+from edge_teach.report.text import csv_bytes, quantity, table
+
+_CLASSES_SHOWN = 30
+_SUSPECTS_SHOWN = 5
+_FIELDS = (
+    "prune", "strata", "seed", "unknown_classes", "score_s", "score_energy_j", "select_s", "select_energy_j",
+    "energy_reason",
+)  # fmt: skip
+
+
+def selection_record(result: Any) -> dict[str, Any]:
+    predictions = result.predictions
+    fields = {
+        "rows": len(result.scores),
+        "kept": len(result.rows),
+        "suspects": len(result.suspects),
+        "agreement": None if predictions is None else float(np.mean(predictions == result.labels)),
+        "refit": result.refit and asdict(result.refit),
+        "shift": result.shift and asdict(result.shift),
+        **{name: getattr(result, name) for name in _FIELDS},
+        "classes": None if result.labels is None else _class_counts(result),
+    }
+    return run_record("select", fields)
+
+
+def _class_counts(result: Any) -> list[dict[str, Any]]:
+    parts = slice(None), result.suspects, result.rows
+    counts = [np.bincount(result.labels[rows], minlength=len(result.classes)).tolist() for rows in parts]
+    keys = "class", "rows", "suspects", "kept"
+    return [dict(zip(keys, values)) for values in zip(result.classes, *counts) if values[1]]
+
+
+def _columns(result: Any, rows: np.ndarray) -> dict[str, list[Any]]:
+    def numbers(values: np.ndarray) -> list[Any]:
+        return [None if value != value else float(f"{value:.6g}") for value in values[rows].tolist()]
+
+    columns: dict[str, list[Any]] = {"row": rows.tolist()}
+    if result.files is not None:
+        columns["file"] = [result.files[row] for row in rows]
+    for name, positions in ("label", result.labels), ("prediction", result.predictions):
+        if positions is not None:
+            columns[name] = [result.classes[n] for n in positions[rows].tolist()]
+    if result.doubts is not None:
+        columns["doubt"] = numbers(result.doubts)
+    return {**columns, "score": numbers(result.scores)}
+
+
+def rows_csv(result: Any) -> bytes:
+    return csv_bytes(_columns(result, result.rows))
+
+
+def suspects_csv(result: Any) -> bytes:
+    return csv_bytes(_columns(result, result.suspects))
+
+
+def selection_text(result: Any) -> str:
+    run = result.record()
+    rows, is_default = run["rows"], run["prune"] == "auto"
+    method = "" if is_default else f", by the paper's method with strata of equal {run['strata']}"
+    facts = [
+        ("Kept", f"{run['kept']:,} of {rows:,} rows{method}"),
+        ("Suspect" if is_default else "Pruned", f"{run['suspects']:,} rows ({run['suspects'] / rows:.1%})"),
+        ("Teacher", _teacher(run)),
+        ("Unknown", run["unknown_classes"] and f"{', '.join(run['unknown_classes'])}: not checked"),
+        ("Shift", result.shift and _shift(result.shift)),
+        ("Scoring", run["score_s"] and _cost(run["score_s"], run["score_energy_j"])),
+        ("Selecting", _cost(run["select_s"], run["select_energy_j"])),
+        ("Energy", run["energy_reason"] and f"not measured where no figure stands. {run['energy_reason']}"),
+    ]
+    parts = [table(fact for fact in facts if fact[1])]
+    if run["classes"]:
+        shown, more = run["classes"][:_CLASSES_SHOWN], len(run["classes"]) - _CLASSES_SHOWN
+        counts = table([list(shown[0]), *(entry.values() for entry in shown)])
+        parts.append(counts + f"\n... and {more:,} more classes: --json gives them all" * (more > 0))
+    if run["suspects"]:
+        worst = _columns(result, result.suspects[:_SUSPECTS_SHOWN])
+        parts.append(f"The most suspect rows:\n{table([list(worst), *zip(*worst.values())])}")
+    return "\n\n".join(parts)
+
+
+def _teacher(run: dict[str, Any]) -> str | None:
+    refit = run["refit"]
+    if refit and refit["used"]:
+        return (
+            f"its head was refitted: it agrees with {refit['agreement_after']:.1%} of held-out labels, "
+            f"up from {refit['agreement_before']:.1%}"
+        )
+    return None if run["agreement"] is None else f"agrees with {run['agreement']:.1%} of the labels"
+
+
+def _shift(bound: Any) -> str:
+    measured = f"{bound.error:.2%} error on {bound.rows:,} held-out rows"
+    if bound.worst_error is None:
+        reach = np.floor(bound.largest_radius * 1000) / 1000
+        return f"{measured}; no bound at radius {bound.radius:g}, as it holds only up to {reach:g}"
+    worst = np.ceil(bound.worst_error * 10_000) / 100  # a certificate is not rounded down
+    certified = f"at most {worst:.2f}% within radius {bound.radius:g}"
+    return f"{measured}; {certified}, with {100 * bound.confidence:g}% confidence"
+
+
+def _cost(seconds: float, joules: float | None) -> str:
+    return quantity(seconds, "s") + ("" if joules is None else f", {quantity(joules, 'J')}")

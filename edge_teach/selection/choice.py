@@ -1,0 +1,176 @@
+"""Which rows to keep: the default, which finds its own cut-off, or the paper's algorithm."""
+
+from __future__ import annotations
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.selection.coverage import cover, principal_components
+from edge_teach.selection.evidence import Evidence
+from edge_teach.selection.matching import check_matching, confusion, unknown_classes
+from edge_teach.selection.noise import Beliefs, Refit, judge
+from edge_teach.selection.strata import gradient_coverage, shares
+
+log = logging.getLogger(__name__)
+
+_SUSPECT = 0.2  # a doubt well under a half: people err where the teacher is unsure, which the fit misses
+_WRONG_KEPT = 0.005  # the mean doubt of the rows that a class picks from, where its budget leaves a choice
+_CANDIDATES = 4  # for each row kept, however hard the task
+_OFTEN = 0.005  # of the rows: a class without labels counts if the teacher names it this often
+
+
+class Choice(NamedTuple):
+    rows: np.ndarray  # rising
+    suspects: np.ndarray  # the worst first
+    unknown: list[int]  # the classes that the teacher does not know
+    probabilities: np.ndarray | None = None
+    doubts: np.ndarray | None = None
+    refit: Refit | None = None
+
+
+def choose(evidence: Evidence, budget: int, rng: np.random.Generator) -> Choice:
+    """The default: set the doubtful rows aside, share the budget between the classes, and cover each."""
+    labels, logits, classes = evidence.labels, evidence.logits, evidence.classes
+    if labels is None or logits is None or classes is None:
+        raise EdgeTeachError(
+            "Finding the cut-off needs a classifier's logits, and here are only scores. Give --prune "
+            "FRACTION, or a classifier as --teacher, or the .npz file of `edge-teach score --out scores.npz`."
+        )
+    unknown = _unknown(evidence)
+    white, spreads = principal_components(logits if evidence.features is None else evidence.features)
+    beliefs = _beliefs(logits, labels, unknown, None if evidence.features is None else white, rng)
+    is_refitted = bool(beliefs.refit and beliefs.refit.used)
+    p, is_known = beliefs.probabilities, ~unknown[labels]
+    agrees, doubts = p.argmax(axis=1) == labels, np.where(is_known, beliefs.doubts, 0)
+    is_suspect = ~agrees & (doubts > _SUSPECT)
+    _check_supply(budget, int(is_suspect.sum()), len(labels), "look wrongly labelled", "mend those labels")
+
+    errors = p.sum(axis=1, where=np.arange(len(classes)) != labels[:, None])  # 1 − p would round to 0
+    scores = errors if is_refitted else evidence.scores  # the gradients are those of the old head
+    hard_share = _hard_share(float(1 - p.max(axis=1).mean()))
+    rest = rng.permutation(np.flatnonzero(~is_suspect))  # ties must not follow the pool's order
+    sizes = np.bincount(labels[rest], minlength=len(classes))
+    groups, kept = np.split(rest[np.argsort(labels[rest], kind="stable")], np.cumsum(sizes)[:-1]), []
+    for label, (rows, quota) in enumerate(zip(groups, shares(budget, sizes))):
+        if not quota:
+            continue
+        if not unknown[label]:
+            rows = rows[np.argsort(errors[rows], kind="stable")]
+            rows = rows[: _cut_off(doubts[rows], int(agrees[rows].sum()), quota, hard_share)]
+        points = _points(white[rows] * spreads, None if unknown[label] else scores[rows])
+        kept.append(rows[cover(points, quota, rng)])
+
+    suspects = np.flatnonzero(is_suspect)
+    suspects = suspects[np.lexsort((-errors[suspects], -doubts[suspects]))]
+    shown = p if is_refitted else _own_probabilities(logits, len(classes))
+    doubts[~is_known] = np.nan
+    return Choice(
+        np.sort(np.concatenate(kept)),
+        suspects,
+        np.flatnonzero(unknown).tolist(),
+        shown,
+        doubts,
+        beliefs.refit,
+    )
+
+
+def choose_as_paper(
+    evidence: Evidence, budget: int, prune: float, reading: str, rng: np.random.Generator
+) -> Choice:
+    """Algorithm 1. Classes that the teacher does not know stay out of it, and keep their share at random."""
+    is_known, unknown, probabilities = np.ones(len(evidence.scores), bool), [], None
+    if evidence.logits is not None:
+        mask = _unknown(evidence)
+        is_known, unknown = ~mask[evidence.labels], np.flatnonzero(mask).tolist()
+        probabilities = _own_probabilities(evidence.logits, len(mask))
+    known, others = np.flatnonzero(is_known), np.flatnonzero(~is_known)
+    pruned = rows_in(prune, len(known))
+    _check_supply(budget, pruned, len(is_known), "are pruned", "lower --prune")
+    theirs = max(budget * len(others) // len(is_known), budget - (len(known) - pruned))
+    kept, dropped = gradient_coverage(evidence.scores[known], budget - theirs, pruned, reading, rng)
+    rows = np.sort(np.concatenate([known[kept], rng.permutation(others)[:theirs]]))
+    return Choice(rows, known[dropped], unknown, probabilities)
+
+
+def rows_in(share: float, rows: int) -> int:
+    """Rounded down, but 0.29 of 100 is 29."""
+    return int(round(share * rows, 6))
+
+
+def _check_supply(budget: int, lost: int, rows: int, fate: str, remedy: str) -> None:
+    if budget > rows - lost:
+        raise EdgeTeachError(
+            f"The pool cannot supply {budget:,} rows: {lost:,} of its {rows:,} {fate}, which leaves "
+            f"{rows - lost:,}. Give --keep {rows - lost} or less, or {remedy}."
+        )
+
+
+def _unknown(evidence: Evidence) -> np.ndarray:
+    """Check the set-up, and mark the classes that the teacher does not know."""
+    labels, logits, classes = evidence.labels, evidence.logits, evidence.classes
+    assert labels is not None and logits is not None and classes is not None
+    counts = confusion(labels, logits.argmax(axis=1), len(classes))
+    check_matching(counts, classes, logits.shape[1])
+    points = logits if evidence.features is None else evidence.features
+    unknown = unknown_classes(counts, logits.shape[1], labels, points)
+    if unknown.any():
+        taken = [f"{classes[n]!r} for {classes[counts[n].argmax()]!r}" for n in np.flatnonzero(unknown)]
+        log.warning(
+            "The teacher does not know %d of the classes, so their labels are kept unchecked. It mostly "
+            "takes %s. If that is one class under two names, rename it.",
+            len(taken),
+            ", ".join(taken[:10]) + " and so on" * (len(taken) > 10),
+        )
+    return unknown
+
+
+def _own_probabilities(logits: np.ndarray, classes: int) -> np.ndarray:
+    return np.pad(softmax(logits, axis=1), [(0, 0), (0, classes - logits.shape[1])])
+
+
+def _beliefs(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    unknown: np.ndarray,
+    white: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Beliefs:
+    """Judge among the classes that occur: a teacher may have a thousand, and the pool five."""
+    classes, outputs = len(unknown), logits.shape[1]
+    named = np.bincount(logits.argmax(axis=1), minlength=classes)
+    occurring = np.flatnonzero((np.bincount(labels, minlength=classes) > 0) | (named > _OFTEN * len(labels)))
+    z = logits.take(np.minimum(occurring, outputs - 1), axis=1)
+    z[:, unknown[occurring]] = logits.max(axis=1, keepdims=True) - 2  # no opinion, until the head is refitted
+    beliefs = judge(z, np.searchsorted(occurring, labels), white, rng)
+    probabilities = np.zeros((len(labels), classes), np.float32)
+    probabilities[:, occurring] = beliefs.probabilities
+    return beliefs._replace(probabilities=probabilities)
+
+
+def _hard_share(teacher_error: float) -> float:
+    """The share of a class that a small budget does better without.
+
+    Where even the teacher errs, a few rows cannot teach the hard cases and typical ones gain most.
+    On an easy task the hard cases are all that there is to learn.
+    """
+    return float(np.clip(10 * (teacher_error - 0.02), 0, 1))
+
+
+def _cut_off(doubts: np.ndarray, agreed: int, quota: int, hard_share: float) -> int:
+    """How many of a class's rows, from the easiest on, are candidates."""
+    clean = int((np.cumsum(doubts) <= _WRONG_KEPT * np.arange(1, len(doubts) + 1)).sum())
+    easy = max(int((1 - hard_share) * len(doubts)), _CANDIDATES * quota)
+    return max(min(clean, agreed, easy), quota)
+
+
+def _points(features: np.ndarray, scores: np.ndarray | None) -> np.ndarray:
+    """Features of unit spread, and the score's rank from 0 to 1 as one more."""
+    features = features / (np.sqrt(features.var(axis=0).sum()) or np.float32(1))
+    if scores is None:
+        return features
+    ranks = np.searchsorted(np.sort(scores), scores) / len(scores)
+    return np.column_stack([features, ranks.astype(np.float32)])

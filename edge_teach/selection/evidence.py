@@ -1,0 +1,66 @@
+"""What one pass of the teacher says about a pool: all that selecting needs, and the file that holds it."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+
+FORMAT_VERSION = 1
+_NAMES = ("classes", "files")
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Bare scores have nothing else, and a model of values gives only the files."""
+
+    scores: np.ndarray  # (rows,); NaN where the teacher has no output for the label
+    labels: np.ndarray | None = None  # (rows,) positions in ``classes``
+    logits: np.ndarray | None = None  # (rows, the teacher's classes)
+    features: np.ndarray | None = None  # (rows, width)
+    classes: list[str] | None = None  # the teacher's, then those that only the pool has
+    files: list[str] | None = None
+
+    def to_npz(self) -> bytes:
+        content = io.BytesIO()
+        arrays = {name: value for name, value in vars(self).items() if value is not None}
+        np.savez(content, format_version=FORMAT_VERSION, **arrays)
+        return content.getvalue()
+
+
+def read_evidence(path: Path) -> Evidence:
+    """Bare scores from a .npy file, or everything from a .npz."""
+    remedy = "Give the .npz or .npy file that `edge-teach score` or `select` wrote."
+    if not path.is_file():
+        raise EdgeTeachError(f"There is no file {path}. {remedy}")
+    try:
+        with path.open("rb") as file:
+            stored = np.load(file)
+            if isinstance(stored, np.ndarray):
+                return Evidence(stored)
+            version = int(stored["format_version"])
+            found = {field.name: stored[field.name] for field in fields(Evidence) if field.name in stored}
+        if version <= FORMAT_VERSION:
+            return Evidence(**{name: v.tolist() if name in _NAMES else v for name, v in found.items()})
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise EdgeTeachError(f"{path} does not hold saved scores, or is damaged. {remedy}") from None
+    raise EdgeTeachError(f"{path} was written by a newer edge-teach. Upgrade edge-teach to read it.")
+
+
+def check_evidence(evidence: Evidence) -> None:
+    scores, labels, logits = evidence.scores, evidence.labels, evidence.logits
+    if scores.ndim != 1 or not len(scores) or scores.dtype.kind not in "iuf":
+        raise EdgeTeachError(f"The scores are {scores.dtype} of shape {scores.shape}. Give one number a row.")
+    if any(part is not None and len(part) != len(scores) for part in (labels, logits, evidence.features)):
+        raise EdgeTeachError("The saved scores, labels and logits differ in length. Score the pool again.")
+    sound = np.isfinite(scores)
+    if labels is not None and logits is not None:
+        sound = (sound | (labels >= logits.shape[1])) & np.isfinite(logits).all(axis=1)
+    if not sound.all():
+        raise EdgeTeachError(f"The score of row {sound.argmin()} is not finite. Score the pool again.")

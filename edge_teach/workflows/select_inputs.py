@@ -1,0 +1,112 @@
+"""What select starts from: a pass of the teacher or saved scores, and held-out rows for the shift bound."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Sequence
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+from edge_teach.pools.labels import are_classes, class_names
+from edge_teach.pools.load import load_pool
+from edge_teach.pools.pool import Pool
+from edge_teach.selection.evidence import Evidence, check_evidence, read_evidence
+from edge_teach.selection.shift import ShiftBound, check_shift, shift_bound
+
+if TYPE_CHECKING:  # saved scores need neither onnx nor its runtime
+    from edge_teach.workflows.score import Scores
+
+
+def scored(
+    pool: Any, teacher: PathLike | Sequence[PathLike], check_rows: Callable[[int], Any], **options: Any
+) -> tuple[Scores, Evidence]:
+    """``check_rows`` gets the pool's length before the pass, which may be long."""
+    from edge_teach.workflows.score import score
+
+    def progress(stage: str, done: int, total: int | None) -> None:
+        if total:
+            check_rows(total)
+        if shown:
+            shown(stage, done, total)
+
+    shown = options.pop("progress")
+    found = score(
+        pool, teacher=teacher, logits=True, features=True, new_classes=True, progress=progress, **options
+    )
+    return found, found.evidence()
+
+
+def saved_evidence(scores: Any, source: Any, label: str | int | None) -> Evidence:
+    """Saved scores need no pool. One that is given must be theirs, and lends its labels and file names."""
+    if isinstance(scores, (str, os.PathLike)):
+        evidence = read_evidence(Path(scores))
+    else:
+        evidence = scores.evidence() if hasattr(scores, "evidence") else Evidence(np.asarray(scores))
+    check_evidence(evidence)
+    if source is None:
+        return evidence
+    pool = load_pool(source, label=label)
+    files = getattr(pool.x, "files", None)
+    difference = _difference(evidence, pool, files)
+    if difference:
+        raise EdgeTeachError(f"The saved scores are not those of {pool.name}: {difference}. Score it again.")
+    if evidence.labels is None and pool.y is not None and are_classes(pool.y)[0]:
+        evidence = replace(evidence, classes=class_names(pool.y), labels=np.unique(pool.y, False, True)[1])
+    return replace(evidence, files=files)
+
+
+def _difference(evidence: Evidence, pool: Pool, files: list[str] | None) -> str | None:
+    if len(pool) != len(evidence.scores):
+        return f"there are {len(evidence.scores):,} of them, and it has {len(pool):,} rows"
+    if evidence.files is not None and evidence.files != files:
+        return "its files differ"
+    if evidence.labels is not None and pool.y is not None:
+        _, firsts, groups = np.unique(pool.y, return_index=True, return_inverse=True)
+        saved = evidence.labels[firsts]
+        if len(set(saved)) < len(saved) or (saved[groups] != evidence.labels).any():
+            return "its labels differ"
+    return None
+
+
+def certified(
+    pool: Any,
+    test: Any,
+    teacher: PathLike | Sequence[PathLike] | None,
+    student: PathLike | None,
+    radius: float | None,
+    confidence: float,
+    running: dict[str, Any],
+    teacher_options: dict[str, Any],
+) -> ShiftBound | None:
+    """The bound on the student's error rate, or without one on the teacher's, as the file stands."""
+    if radius is None:
+        if test is not None or student is not None:
+            raise EdgeTeachError("--test and --student serve the shift bound. Add --shift RADIUS.")
+        return None
+    check_shift(radius, confidence)
+    models = [teacher] if isinstance(teacher, (str, os.PathLike)) else list(teacher or [])
+    if student is None and len(models) != 1:
+        raise EdgeTeachError("The shift bound is about one model. Name it with --student MODEL.onnx.")
+    are_paths = all(isinstance(rows, (str, os.PathLike)) and Path(rows).exists() for rows in (pool, test))
+    if test is not None and (test is pool or (are_paths and Path(pool).samefile(test))):
+        raise EdgeTeachError("The pool is not held out, so it certifies nothing. Give other rows as --test.")
+    from edge_teach.workflows.predict import predict
+
+    if test is None:
+        test = None if pool is None else load_pool(pool, label=running["label"]).test
+        if test is None:
+            raise EdgeTeachError("The shift bound needs held-out rows. Give them with --test.")
+    found = (
+        predict(student, test, **running)
+        if student
+        else predict(models[0], test, **running, **teacher_options)
+    )
+    if found.accuracy is None:
+        raise EdgeTeachError(
+            "The shift bound needs a classifier, and held-out rows labelled with its classes. Check --test."
+        )
+    return shift_bound(found.predictions != found.labels, radius, confidence)
