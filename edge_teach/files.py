@@ -11,6 +11,14 @@ from typing import Any, Union
 PathLike = Union[str, "os.PathLike[str]"]
 
 
+def npy_bytes(array: Any) -> bytes:
+    import numpy as np
+
+    content = io.BytesIO()
+    np.save(content, array)
+    return content.getvalue()
+
+
 def write_whole(path: PathLike, content: bytes) -> None:
     """Replace the file in one step, once its content is on the disk."""
     path = Path(path)
@@ -23,10 +31,3 @@ def write_whole(path: PathLike, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def npy_bytes(array: Any) -> bytes:
-    import numpy as np
-
-    np.save(content := io.BytesIO(), array)
-    return content.getvalue()

@@ -16,7 +16,7 @@ from edge_teach.teaching.evaluation import Result
 if TYPE_CHECKING:
     from edge_teach.teaching.loop import Loop
 
-DEFAULT_STEPS, DEFAULT_DISTANCE = 20_000, 0.02
+DEFAULT_DISTANCE = 0.02
 MOST_STEPS_TO_A_TARGET = 1_000_000
 MOST_STEPS = 100_000_000
 
@@ -31,6 +31,9 @@ class Goal:
     accuracy: float | None = None
 
 
+DEFAULT_GOAL = Goal(20_000, DEFAULT_DISTANCE)
+
+
 def make_goal(steps: int | None, distance: float | None, loss: float | None, accuracy: float | None) -> Goal:
     if steps is not None and not (
         isinstance(steps, numbers.Real) and 0 < steps <= MOST_STEPS and steps % 1 == 0
@@ -42,7 +45,7 @@ def make_goal(steps: int | None, distance: float | None, loss: float | None, acc
     if accuracy is not None and not 0 < accuracy <= 1:
         raise EdgeTeachError(f"--until-accuracy is {accuracy}. Give a share from 0 to 1, such as 0.9.")
     if (steps, distance, loss, accuracy) == (None,) * 4:
-        return Goal(DEFAULT_STEPS, DEFAULT_DISTANCE)
+        return DEFAULT_GOAL
     return Goal(int(steps or MOST_STEPS_TO_A_TARGET), distance, loss, accuracy)
 
 

@@ -14,7 +14,7 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.pools.batches import Progress
 from edge_teach.report.folder import check_folder
-from edge_teach.teaching.goal import make_goal
+from edge_teach.teaching.goal import DEFAULT_GOAL, Goal, make_goal
 from edge_teach.teaching.threads import blas_threads
 from edge_teach.workflows.prepare import Prepared, check_options, prepare
 from edge_teach.workflows.taught import Taught
@@ -75,10 +75,19 @@ def teach(
         check_folder(out)
     stages = Stages(open_meter(root, board, rails, calibration))
 
-    def run(prepared: Prepared) -> Taught:
+    def run(prepared: Prepared, default: Goal = DEFAULT_GOAL) -> Taught:
         with blas_threads(threads):
             return teach_prepared(
-                prepared, method, goal, stages, lr, seed, progress, int(batch), save_lesson, **options
+                prepared,
+                method,
+                default if goal is DEFAULT_GOAL else goal,
+                stages,
+                lr,
+                seed,
+                progress,
+                int(batch),
+                save_lesson,
+                **options,
             )
 
     if is_head:

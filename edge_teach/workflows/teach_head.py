@@ -18,6 +18,7 @@ from edge_teach.pools.pool import Pool
 from edge_teach.pools.scaling import Scaling, fit_scaling, squared_norms
 from edge_teach.pools.subset import read_rows, subset
 from edge_teach.pools.targets import labels_of
+from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.head_fit import fit_head
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.step_size import default_lr
@@ -30,6 +31,7 @@ from edge_teach.workflows.teacher_model import TeacherModel
 
 log = logging.getLogger(__name__)
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_ROWS = 0.2, 5000, 10
+_STEPS, _WAY_LEFT = 10_000, 0.3  # a head is as accurate as its aim long before it arrives there
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,10 @@ class HeadOptions:
     progress: Progress | None
 
 
-def teach_head(source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepared], Taught]) -> Taught:
-    """``run`` is the loop."""
+def teach_head(
+    source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepared, Goal], Taught]
+) -> Taught:
+    """``run`` is the loop. It takes the goal for when the user gave none."""
     with stages.measure("read") as reading:
         file = ModelFile(o.student)
         whole = pool_for(file, source, o.label)
@@ -93,9 +97,11 @@ def teach_head(source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepa
 
     shown = classes.names or [str(n) for n in range(classes.count)]
     times = reading.duration_s or 0.0, 0.0, fitting.duration_s
-    taught = run(
-        Prepared(problem, whole.name, whole.schema, scaling, shown, "the student's", None, *times, numbers)
+    prepared = Prepared(
+        problem, whole.name, whole.schema, scaling, shown, "the student's", None, *times, numbers
     )
+    way = np.linalg.norm(problem.teacher - problem.start) / np.linalg.norm(problem.teacher)
+    taught = run(prepared, Goal(_STEPS, float(f"{_WAY_LEFT * way:.2g}")))
 
     with stages.measure("check"):
         before = _before(student.classes, classes, held, _best(held_logits))
