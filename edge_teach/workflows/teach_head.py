@@ -14,6 +14,7 @@ from edge_teach.files import PathLike
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.pools.batches import Progress
 from edge_teach.pools.labels import class_positions
+from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.scaling import Scaling, fit_scaling, squared_norms
 from edge_teach.pools.subset import read_rows, subset
@@ -59,11 +60,8 @@ def teach_head(
         whole = pool_for(file, source, o.label)
         student = StudentModel(file, feed_for(file, whole).row_shape)
         teacher = _teacher(whole, file, o)
-        test = (
-            whole.test
-            if o.test is None
-            else pool_for(file, o.test, o.label if whole.schema.columns else None)
-        )
+        is_table = whole.schema.columns or whole.schema.first_index is not None
+        test = whole.test if o.test is None else load_pool(o.test, like=whole.schema if is_table else None)
         numbers, held = _split(whole, test, o)
         pool, provider = subset(whole, numbers), student.load(o.provider, o.threads)
     offered, is_labelled, has_answers, said = len(pool), pool.y is not None, held.y is not None, None
