@@ -51,7 +51,7 @@ def select(
     with progress_bar() as progress:
         result = edge_teach.select(**{**keywords, "teacher": teacher or None}, progress=progress)
     if as_json:
-        return print_json(result.record())
+        return print_json({**result.record(), "kept_rows": result.rows.tolist()})
     earlier = f" Its earlier result is in {result.earlier}." if result.earlier else ""
     written = "Nothing was written: --out DIR saves the rows." if out is None else f"Wrote {out}.{earlier}"
     print(selection_text(result), written, sep="\n\n")

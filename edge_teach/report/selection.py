@@ -67,6 +67,7 @@ def selection_text(result: Any) -> str:
     run = result.record()
     rows, is_default = run["rows"], run["prune"] == "auto"
     method = "" if is_default else f", by the paper's method with strata of equal {run['strata']}"
+    for_what = " for selecting" if run["score_energy_j"] else ""
     facts = [
         ("Kept", f"{run['kept']:,} of {rows:,} rows{method}"),
         ("Suspect" if is_default else "Pruned", f"{run['suspects']:,} rows ({run['suspects'] / rows:.1%})"),
@@ -75,7 +76,7 @@ def selection_text(result: Any) -> str:
         ("Shift", result.shift and _shift(result.shift)),
         ("Scoring", run["score_s"] and _cost(run["score_s"], run["score_energy_j"])),
         ("Selecting", _cost(run["select_s"], run["select_energy_j"])),
-        ("Energy", run["energy_reason"] and f"not measured where no figure stands. {run['energy_reason']}"),
+        ("Energy", run["energy_reason"] and f"not measured{for_what}. {run['energy_reason']}"),
     ]
     parts = [table(fact for fact in facts if fact[1])]
     if run["classes"]:
@@ -84,7 +85,8 @@ def selection_text(result: Any) -> str:
         parts.append(counts + f"\n... and {more:,} more classes: --json gives them all" * (more > 0))
     if run["suspects"]:
         worst = _columns(result, result.suspects[:_SUSPECTS_SHOWN])
-        parts.append(f"The most suspect rows:\n{table([list(worst), *zip(*worst.values())])}")
+        lines = ([f"{v:.3g}" if isinstance(v, float) else v for v in row] for row in zip(*worst.values()))
+        parts.append(f"The most suspect rows:\n{table([list(worst), *lines])}")
     return "\n\n".join(parts)
 
 

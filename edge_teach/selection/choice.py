@@ -23,6 +23,12 @@ _CANDIDATES = 4  # for each row kept, however hard the task
 _OFTEN = 0.005  # of the rows: a class without labels counts if the teacher names it this often
 
 
+class TooFewRows(EdgeTeachError):
+    """The pool has only ``supply`` rows that are fit to keep."""
+
+    supply: int
+
+
 class Choice(NamedTuple):
     rows: np.ndarray  # rising
     suspects: np.ndarray  # the worst first
@@ -60,7 +66,10 @@ def choose(evidence: Evidence, budget: int, rng: np.random.Generator) -> Choice:
             continue
         if not unknown[label]:
             rows = rows[np.argsort(errors[rows], kind="stable")]
-            rows = rows[: _cut_off(doubts[rows], int(agrees[rows].sum()), quota, hard_share)]
+            candidates = int(agrees[rows].sum())
+            if not is_refitted:  # what a weak teacher finds easy is too narrow a part of the class
+                candidates = min(candidates, _cut_off(doubts[rows], quota, hard_share))
+            rows = rows[: max(candidates, quota)]
         points = _points(white[rows] * spreads, None if unknown[label] else scores[rows])
         kept.append(rows[cover(points, quota, rng)])
 
@@ -103,10 +112,12 @@ def rows_in(share: float, rows: int) -> int:
 
 def _check_supply(budget: int, lost: int, rows: int, fate: str, remedy: str) -> None:
     if budget > rows - lost:
-        raise EdgeTeachError(
+        error = TooFewRows(
             f"The pool cannot supply {budget:,} rows: {lost:,} of its {rows:,} {fate}, which leaves "
             f"{rows - lost:,}. Give --keep {rows - lost} or less, or {remedy}."
         )
+        error.supply = rows - lost
+        raise error
 
 
 def _unknown(evidence: Evidence) -> np.ndarray:
@@ -160,11 +171,11 @@ def _hard_share(teacher_error: float) -> float:
     return float(np.clip(10 * (teacher_error - 0.02), 0, 1))
 
 
-def _cut_off(doubts: np.ndarray, agreed: int, quota: int, hard_share: float) -> int:
+def _cut_off(doubts: np.ndarray, quota: int, hard_share: float) -> int:
     """How many of a class's rows, from the easiest on, are candidates."""
     clean = int((np.cumsum(doubts) <= _WRONG_KEPT * np.arange(1, len(doubts) + 1)).sum())
     easy = max(int((1 - hard_share) * len(doubts)), _CANDIDATES * quota)
-    return max(min(clean, agreed, easy), quota)
+    return min(clean, easy)
 
 
 def _points(features: np.ndarray, scores: np.ndarray | None) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.sparse import csc_matrix
 
 _BLOCK = 1024  # the most rows that are compared with one another
 _BLOCK_PICKS = 16  # with fewer picks than this, a block is not cut, whatever its size
@@ -48,8 +49,6 @@ def cover(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarra
 
 def _medoids(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Lloyd's rounds from random rows, which follow the density and so leave outliers alone."""
-    from scipy.sparse import csc_matrix
-
     rows = len(points)
     points = np.column_stack([points - points.mean(axis=0), np.ones(rows, np.float32)])
     centres, nearest = points[rng.permutation(rows)[:count]], np.full(rows, -1)

@@ -12,7 +12,7 @@ from scipy.stats import binom, norm
 
 from edge_teach.errors import EdgeTeachError
 
-_SKILL = 0.1  # of the way from chance to the best agreement that the class counts allow
+_SKILL = 0.05  # of the way from chance to the best agreement that the class counts allow
 _CLEARLY = 1.5  # times the present agreement
 _FLUKE = 1e-3  # the probability below which chance is no explanation
 _ENOUGH = 30  # rows, to judge a class by its averages
@@ -42,7 +42,8 @@ def check_matching(counts: np.ndarray, classes: Sequence[str], outputs: int) -> 
     if (own.sum(axis=1) >= _ENOUGH).sum() > 1:  # always naming the commonest class is guessing too
         baselines.append((given @ predicted, np.minimum(given, predicted).sum()))
     for chance, best in baselines:
-        if agreement - chance <= _SKILL * (best - chance) + 1e-12:
+        is_luck = own.sum() >= _ENOUGH and best == 1 and binom.sf(np.trace(own) - 1, own.sum(), chance) > 0.01
+        if is_luck or agreement - chance <= _SKILL * (best - chance) + 1e-12:
             raise EdgeTeachError(
                 f"The teacher agrees with {agreement:.1%} of the labels, and guessing would give "
                 f"{chance:.1%}. Check its preprocessing (--scale, --mean, --std, --bgr, --resize), that the "

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csr_matrix
 from scipy.special import softmax
 
 MOST_ROWS = 20_000  # that are fitted to: more would not move so few parameters
@@ -60,23 +61,42 @@ def judge(
     p, joint = _joint(plain, z, none, labels)
     refit = None
     if features is not None and len(sample) >= 10 * _FOLDS:
-        zero = np.zeros((classes, features.shape[1]))
-        prior, start, folds = prior._replace(weights=zero), plain._replace(weights=zero), []
-        for fold in range(_FOLDS):
-            rows = np.delete(sample, np.s_[fold::_FOLDS])
-            folds.append(_fit(z.take(rows, 1), features[rows], labels[rows], prior, start))
-        new_p, new_joint = _joint(_Model(*(np.mean(v, axis=0) for v in zip(*folds))), z, features, labels)
-        for fold, model in enumerate(folds):  # no row is judged by a head that saw its label
-            rows = sample[fold::_FOLDS]
-            new_p[:, rows], new_joint[:, rows] = _joint(model, z[:, rows], features[rows], labels[rows])
-        before, after = (values[:, sample].argmax(axis=0) == labels[sample] for values in (z, new_p))
-        fit_gain = np.log(new_joint[:, sample].sum(axis=0) / joint[:, sample].sum(axis=0))
-        used = _is_positive(after.astype(float) - before) and _is_positive(fit_gain)
-        refit = Refit(used, len(sample), float(before.mean()), float(after.mean()))
-        p, joint = (new_p, new_joint) if used else (p, joint)
+        likelihoods, zero = joint.sum(axis=0), np.zeros((classes, features.shape[1]))
+        prior, start = prior._replace(weights=zero), plain._replace(weights=zero)
+        refit, refitted = _refit(z, features, labels, sample, likelihoods, prior, start)
+        p, joint = refitted or (p, joint)
     total = joint.sum(axis=0)
     joint[labels, np.arange(len(labels))] = 0  # so that a tiny doubt does not round to zero
     return Beliefs(p.T, joint.sum(axis=0) / total, refit)
+
+
+def _refit(
+    z: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    sample: np.ndarray,
+    likelihoods: np.ndarray,
+    prior: _Model,
+    start: _Model,
+) -> tuple[Refit, tuple[np.ndarray, np.ndarray] | None]:
+    """Cross-fit a head, which must beat the teacher's agreement and the present labels' ``likelihoods``."""
+    folds, models, outputs = [sample[n::_FOLDS] for n in range(_FOLDS)], [], []
+    for n, held in enumerate(folds):
+        rows = np.delete(sample, np.s_[n::_FOLDS])
+        models.append(_fit(z.take(rows, 1), x[rows], y[rows], prior, start))
+        outputs.append(_joint(models[-1], z[:, held], x[held], y[held]))
+        rows, (p, joint) = np.concatenate(folds[: n + 1]), map(np.hstack, zip(*outputs))
+        gains = np.log(joint.sum(axis=0) / likelihoods[rows])
+        if _is_positive(-gains):  # the usual case, which needs no more folds
+            break
+    before, after = z[:, rows].argmax(axis=0) == y[rows], p.argmax(axis=0) == y[rows]
+    used = _is_positive(gains) and _is_positive(after.astype(float) - before)
+    refit = Refit(used, len(rows), float(before.mean()), float(after.mean()))
+    if not used:
+        return refit, None
+    everywhere = _joint(_Model(*(np.mean(part, axis=0) for part in zip(*models))), z, x, y)
+    everywhere[0][:, rows], everywhere[1][:, rows] = p, joint  # no row is judged by a head that saw its label
+    return refit, everywhere
 
 
 def _is_positive(gains: np.ndarray) -> bool:
@@ -108,7 +128,7 @@ def _fit(z: np.ndarray, x: np.ndarray, y: np.ndarray, prior: _Model, start: _Mod
     sizes = [part.size for part in prior]
     centre, spreads = _flat(prior), np.repeat(_SPREADS, sizes)
     units = np.repeat([1 / max(float(z.std()), 1.0), 1, 5, 2, 1], sizes)  # even out the curvature
-    one_hot = np.eye(len(z), dtype=np.float32)[y]
+    one_hot = csr_matrix((np.ones(len(y), np.float32), y, np.arange(len(y) + 1)), (len(y), len(z)))
 
     def model_of(point: np.ndarray) -> _Model:
         parts = np.split(point * units, np.cumsum(sizes)[:-1])
@@ -127,5 +147,5 @@ def _fit(z: np.ndarray, x: np.ndarray, y: np.ndarray, prior: _Model, start: _Mod
         value = away @ away / 2 - np.log(likelihoods).sum(dtype=np.float64)
         return value, (_flat(gradient) + away / spreads) * units
 
-    options = {"maxiter": 100, "ftol": 1e-6}
+    options = {"maxiter": 150, "ftol": 1e-8}
     return model_of(minimize(objective, _flat(start) / units, jac=True, method="L-BFGS-B", options=options).x)

@@ -13,11 +13,11 @@ import numpy as np
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, npy_bytes
+from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.pools.batches import Progress
 from edge_teach.report.folder import check_folder, write_run
 from edge_teach.report.selection import rows_csv, selection_record, suspects_csv
-from edge_teach.selection.choice import choose, choose_as_paper, rows_in
+from edge_teach.selection.choice import TooFewRows, choose, choose_as_paper, rows_in
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.noise import Refit
 from edge_teach.selection.shift import ShiftBound
@@ -114,12 +114,22 @@ def select(
 
     if progress:
         progress("Selecting", 0, None)
-    with blas_threads(threads), window(meter) as spent:
-        choice = (
-            choose(evidence, budget, rng)
-            if beta is None
-            else choose_as_paper(evidence, budget, beta, reading, rng)
-        )
+    try:
+        with blas_threads(threads), window(meter) as spent:
+            if beta is None:
+                choice = choose(evidence, budget, rng)
+            else:
+                choice = choose_as_paper(evidence, budget, beta, reading, rng)
+    except TooFewRows as error:
+        if found and out is not None and not Path(out, SCORES).exists():  # the pass may have taken hours
+            Path(out).mkdir(parents=True, exist_ok=True)
+            write_whole(Path(out, SCORES), evidence.to_npz())
+            error.args = (
+                f"{error} --scores {Path(out, SCORES)} in place of --teacher spares a second pass.",
+            )
+        raise
+    for warning in [] if found else spent.warnings:  # scoring has given the meter's already
+        log.warning("%s", warning)
     assert spent.duration_s is not None
     result = Selection(
         rows=choice.rows,

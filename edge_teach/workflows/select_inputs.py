@@ -44,6 +44,8 @@ def saved_evidence(scores: Any, source: Any, label: str | int | None) -> Evidenc
     """Saved scores need no pool. One that is given must be theirs, and lends its labels and file names."""
     if isinstance(scores, (str, os.PathLike)):
         evidence = read_evidence(Path(scores))
+    elif isinstance(scores, Evidence):
+        evidence = scores
     else:
         evidence = scores.evidence() if hasattr(scores, "evidence") else Evidence(np.asarray(scores))
     check_evidence(evidence)
@@ -100,6 +102,8 @@ def certified(
         test = None if pool is None else load_pool(pool, label=running["label"]).test
         if test is None:
             raise EdgeTeachError("The shift bound needs held-out rows. Give them with --test.")
+    if str(running["label"]).lower().endswith(".npy"):  # a file of labels is the pool's alone
+        running = {**running, "label": None}
     found = (
         predict(student, test, **running)
         if student
