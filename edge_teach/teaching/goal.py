@@ -57,7 +57,11 @@ def run_to(
 ) -> tuple[str, float]:
     """Return why the run stopped, and the seconds spent in the loop, apart from evaluating."""
     watched = goal.loss is not None or goal.accuracy is not None
-    on_pause = progress and (lambda: progress(loop.steps, goal.steps))
+
+    def on_pause() -> None:
+        if progress:
+            progress(loop.steps, goal.steps)
+
     stop, seconds = None, 0.0
     while True:
         if watched:
