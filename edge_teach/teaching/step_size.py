@@ -18,4 +18,6 @@ def default_lr(loss: str, norms: np.ndarray, y: np.ndarray, teacher: np.ndarray,
     )
     if loss == "squared":
         length /= np.sqrt(np.mean(np.square(y, dtype=np.float64)))
+    else:  # slopes are bounded, so a few very long rows cannot make the student diverge
+        norms = np.minimum(norms, 15 * norms.mean())
     return float(full * min(1, length / far) * norms.mean() / np.mean(norms**2))
