@@ -107,12 +107,22 @@ def _inverse_root(variances: np.ndarray) -> np.ndarray:
 
 
 def _whitened_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.linalg import eigh  # NumPy's works in float64
+
     sample = _dense(sample)
     sample = sample / max(np.abs(sample).max(), np.float32(1e-30))
-    d = sample.shape[1]
-    variances, axes = np.linalg.eigh(sample.T @ sample)
-    rotations = np.linalg.qr(rng.standard_normal((-(-bits // d), d, d), np.float32))[0]
-    return (axes * _inverse_root(variances)) @ axes.T, rotations.reshape(-1, d)[:bits]
+    variances, axes = eigh(sample.T @ sample, driver="evd", check_finite=False)
+    d = len(axes)
+    # Planes at right angles lose the least. A Hartley basis with random signs and order has them for free.
+    angles = np.outer(np.arange(d), np.arange(d)) % d
+    basis = np.cos(2 * np.pi / d * np.arange(d) - np.pi / 4).astype(np.float32)[angles]
+    turns = [basis.take(rng.permutation(d), 1) * _signs(d, rng) for _ in range(-(-bits // d))]
+    half = axes * np.sqrt(_inverse_root(variances))
+    return half @ half.T, np.vstack(turns)[:bits]
+
+
+def _signs(count: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.choice(np.array([-1, 1], np.float32), count)
 
 
 def _sparse_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[Any, Any]:
@@ -123,8 +133,7 @@ def _sparse_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[An
     squares = sample.multiply(sample) if is_sparse(sample) else sample * sample
     whitener = sparse.diags(_inverse_root(np.asarray(squares.mean(axis=0)).ravel()), format="csr")
     places = rng.integers(bits, size=d * each), np.repeat(np.arange(d), each)
-    signs = rng.choice(np.array([-1, 1], np.float32), d * each)
-    return whitener, sparse.csr_matrix((signs, places), (bits, d))
+    return whitener, sparse.csr_matrix((_signs(d * each, rng), places), (bits, d))
 
 
 def _worth(problem: Problem) -> np.ndarray:
