@@ -72,14 +72,19 @@ def test_int8_products_stay_within_their_error(seed, n, d):
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
 def test_the_index_proposes_rows_that_rank_high_by_brute_force(loss):
-    problem = random_problem(0, loss, n=6400, d=96, spectrum=0.7)
-    index, aim = simhash.build_index(problem, np.random.default_rng(0)), np.zeros_like(problem.teacher)
-    first = np.array(proposals_of(index, -problem.teacher, aim))
-    np.testing.assert_allclose(aim, -problem.teacher @ index.whitener, rtol=1e-3, atol=1e-3)
-    along = -problem.x @ aim.T
-    along = along[np.arange(6400), problem.y.astype(int)] if loss == "softmax" else along[:, 0] * problem.y
-    assert np.mean(along[first] > np.quantile(along, 0.9)) > 0.4  # uniform draws would give 0.1
-    assert len(set(first) & set(proposals_of(index, -problem.teacher, aim))) <= 3  # but for a block's filling
+    problem, high = random_problem(0, loss, n=6400, d=96, spectrum=0.7), []
+    for seed in range(10):
+        index, aim = simhash.build_index(problem, np.random.default_rng(seed)), np.zeros_like(problem.teacher)
+        first = np.array(proposals_of(index, -problem.teacher, aim))
+        np.testing.assert_allclose(aim, -problem.teacher @ index.whitener, rtol=1e-3, atol=1e-3)
+        along = -problem.x @ aim.T
+        along = (
+            along[np.arange(6400), problem.y.astype(int)] if loss == "softmax" else along[:, 0] * problem.y
+        )
+        high += list(along[first] > np.quantile(along, 0.9))
+        again = proposals_of(index, -problem.teacher, aim)
+        assert len(set(first) & set(again)) <= 3  # but for the rows that fill a last block
+    assert np.mean(high) > 0.4  # uniform draws would give 0.1
 
 
 def test_an_index_over_its_budget_holds_part_of_the_pool(monkeypatch):
