@@ -28,6 +28,9 @@ _HOMES = {
     "measure": "workflows.measure",
     "bench": "workflows.bench",
     "doctor": "workflows.doctor",
+    "bundle": "workflows.bundle",
+    "deploy": "workflows.deploy",
+    "compare": "workflows.compare",
 }
 __all__ = list(_HOMES)
 

@@ -28,6 +28,7 @@ class Profile:
     lag_s: float  # the sensor's time constant, where its driver does not tell
     covers: str = ""
     compatible: list[str] = field(default_factory=list)
+    jetpacks: list[str] = field(default_factory=list)  # those that it runs, oldest first
     feeds: dict[str, list[str]] = field(default_factory=dict)  # a rail, and the rails that it includes
     aliases: dict[str, str] = field(default_factory=dict)  # another release's name for a rail, and ours
     if_missing: str = ""  # advice for a board that has no sensor
@@ -63,6 +64,7 @@ def _is_table_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
 _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "name": (_is_text, "text in quotes"),
     "compatible": (_is_names, 'a list such as ["p3310"]'),
+    "jetpacks": (_is_names, 'a list such as ["5", "6"]'),
     "power.total": (lambda value: value and _is_names(value), 'a list of rails such as ["VDD_IN"]'),
     "power.lag_s": (lambda value: _is_number(value) and value >= 0, "a number of seconds, 0 or more"),
     "power.covers": (_is_text, "text in quotes"),

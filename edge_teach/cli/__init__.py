@@ -6,7 +6,7 @@ import sys
 import typer
 
 from edge_teach import __version__
-from edge_teach.cli import bench, demo, doctor, export, measure, predict, replay, score, select, teach
+from edge_teach.cli import bench, bundle, demo, doctor, export, measure, predict, replay, score, select, teach
 from edge_teach.errors import EdgeTeachError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app.command()(score.score)
 app.command()(select.select)
 app.command()(export.export)
 app.command()(predict.predict)
+app.command()(bundle.bundle)
+app.command()(bundle.commission)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,69 @@
+"""NVIDIA's onnxruntime-gpu wheel: fetched, and checked against the board on the host."""
+
+from __future__ import annotations
+
+import email
+import http.client
+import shutil
+import urllib.request
+import zipfile
+from email.message import Message
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from edge_teach.boards.jetpack import JetPack
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+
+OLDEST = Version("1.11")
+
+
+def fetch_gpu_wheel(source: PathLike, jetpack: JetPack, folder: Path) -> Path:
+    """Put the wheel in the folder under its true name. Downloads often have another, so that is not read."""
+    copy = folder / "gpu-wheel"
+    remedy = f"Give --gpu-wheel the {jetpack.python_tag} wheel for JetPack {jetpack.name}, from {jetpack.gpu_wheels}"
+    try:
+        if str(source).startswith(("https://", "http://")):
+            with urllib.request.urlopen(str(source), timeout=60) as response, copy.open("wb") as file:
+                shutil.copyfileobj(response, file)
+        else:
+            shutil.copyfile(Path(source).expanduser(), copy)
+        with zipfile.ZipFile(copy) as wheel:
+            return copy.rename(folder / _true_name(_headers(wheel, "METADATA"), _headers(wheel, "WHEEL"), jetpack))
+    except (OSError, ValueError, http.client.HTTPException, zipfile.BadZipFile) as error:
+        raise EdgeTeachError(f"The GPU wheel {source} cannot be used: {error}. {remedy}") from None
+
+
+def _headers(wheel: zipfile.ZipFile, name: str) -> Message:
+    for member in wheel.namelist():
+        if member.endswith(f".dist-info/{name}") and member.count("/") == 1:
+            return email.message_from_bytes(wheel.read(member))
+    raise ValueError("it is not a wheel")
+
+
+def _true_name(metadata: Message, wheel: Message, jetpack: JetPack) -> str:
+    name, version = metadata.get("Name", "unnamed"), Version(metadata.get("Version", ""))
+    if canonicalize_name(name) != "onnxruntime-gpu":
+        raise ValueError(f"it holds {name}, not onnxruntime-gpu")
+    tags = sorted((tag for line in wheel.get_all("Tag", []) for tag in parse_tag(line)), key=str)
+    fits = [t for t in tags if t.interpreter == t.abi == jetpack.python_tag and t.platform in jetpack.platforms]
+    if not fits:
+        raise ValueError(
+            f"it is built for {', '.join(map(str, tags))}, and the bundle runs Python {jetpack.python} "
+            f"on aarch64 with glibc {jetpack.glibc}"
+        )
+    if version < OLDEST:
+        raise ValueError(f"it is release {version}, and edge-teach needs {OLDEST} or newer")
+    needs = {"python": SpecifierSet(metadata.get("Requires-Python", ""))}
+    for requirement in map(Requirement, metadata.get_all("Requires-Dist", [])):
+        if requirement.marker is None:
+            needs[canonicalize_name(requirement.name)] = requirement.specifier
+    for library, held in {"python": jetpack.python, **jetpack.pins}.items():
+        if library in needs and held not in needs[library]:
+            raise ValueError(f"it needs {library}{needs[library]}, and the bundle has {held}")
+    return f"onnxruntime_gpu-{version}-{fits[0]}.whl"

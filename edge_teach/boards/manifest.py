@@ -1,0 +1,98 @@
+"""manifest.json: what a bundle is for, and the checksum of each of its files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from edge_teach.errors import EdgeTeachError
+
+FORMAT_VERSION = 1
+NAME = "manifest.json"
+DATA = "data"  # the folder of the user's models and pools
+
+
+@dataclass(frozen=True)
+class Entry:
+    sha256: str
+    size_bytes: int
+    executable: bool = False
+
+    @classmethod
+    def of(cls, path: Path, executable: bool = False) -> Entry:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            for block in iter(lambda: file.read(1 << 20), b""):
+                digest.update(block)
+            return cls(digest.hexdigest(), file.tell(), executable)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    edge_teach: str
+    board: str
+    jetpack: str
+    python: str
+    gpu_wheel: str | None
+    pins: dict[str, str]
+    files: dict[str, Entry]
+
+    def to_json(self) -> bytes:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1, sort_keys=True).encode()
+
+    @property
+    def id(self) -> str:
+        """The same content always has the same id."""
+        return f"{self.edge_teach}-{hashlib.sha256(self.to_json()).hexdigest()[:12]}"
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(entry.size_bytes for entry in self.files.values())
+
+    @property
+    def code(self) -> dict[str, Entry]:
+        return {name: entry for name, entry in self.files.items() if not name.startswith(f"{DATA}/")}
+
+    def record(self) -> dict[str, Any]:
+        summary = {name: value for name, value in vars(self).items() if name != "files"}
+        return {"id": self.id, **summary, "file_count": len(self.files), "size_bytes": self.size_bytes}
+
+    def verify(self, folder: Path) -> None:
+        for name, entry in self.files.items():
+            path = folder / name
+            if not path.is_file() or Entry.of(path, entry.executable) != entry:
+                raise EdgeTeachError(
+                    f"{str(path)!r} is missing, or differs from the manifest. Build or copy the bundle again."
+                )
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a path leads to something below the folder that it starts from."""
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+
+
+def parse_manifest(content: bytes, source: object) -> Manifest:
+    try:
+        fields = json.loads(content)
+        version = fields.pop("format_version")
+        if version == FORMAT_VERSION:
+            files = {name: Entry(**entry) for name, entry in fields.pop("files").items()}
+            if not all(stays_inside(n) and re.fullmatch("[0-9a-f]{64}", e.sha256) for n, e in files.items()):
+                raise ValueError
+            return Manifest(**fields, files=files)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise EdgeTeachError(f"{source} is not a bundle's manifest. Build the bundle again.") from None
+    raise EdgeTeachError(
+        f"{source} has format {version!r}, and this edge-teach reads {FORMAT_VERSION}. Upgrade edge-teach."
+    )
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / NAME).is_file():
+        raise EdgeTeachError(f"{folder} holds no {NAME}. Name a folder that `edge-teach bundle` wrote.")
+    return parse_manifest((folder / NAME).read_bytes(), folder / NAME)

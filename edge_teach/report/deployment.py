@@ -1,0 +1,34 @@
+"""The terminal views of a bundle and of a deployment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from edge_teach.report.text import printable, quantity, table
+
+
+def _manifest_rows(manifest: Any) -> list[tuple[str, str]]:
+    return [
+        ("Version", manifest.id),
+        ("Built for", f"{manifest.board}, JetPack {manifest.jetpack}, Python {manifest.python}"),
+        ("ONNX Runtime", manifest.gpu_wheel or f"{manifest.pins['onnxruntime']}, CPU only"),
+        ("Size", f"{quantity(manifest.size_bytes, 'B')} in {len(manifest.files):,} files"),
+    ]
+
+
+def bundle_text(bundle: Any) -> str:
+    last = printable(f"Wrote {bundle.folder}. Give it to deploy --bundle, or copy it to the board.")
+    return "\n\n".join(filter(None, [table(_manifest_rows(bundle.manifest)), bundle.notice, last]))
+
+
+def deployment_text(done: Any) -> str:
+    board = done.board
+    rows = [("Board", f"{board.name or 'unknown'}, JetPack {board.jetpack or 'unknown'}")]
+    rows += [("Power mode", str(board.mode))] if board.mode else []
+    rows += _manifest_rows(done.manifest)
+    if done.sent_bytes is not None:
+        rows += [("Sent", f"{quantity(done.sent_bytes, 'B')} in {done.sent_files:,} files" if done.sent_files else "nothing")]
+    rows += [("Launcher", done.launcher)]
+    rows += [("Way back", f"--rollback returns to {done.previous}")] if done.previous else []
+    problems = "\n".join(printable(f"Problem: {problem}") for problem in done.problems)
+    return "\n\n".join(filter(None, [table(rows), problems, done.notice]))

@@ -1,0 +1,80 @@
+"""edge_teach.bundle: a folder that runs on a board with no internet, root, pip or compiler."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, Sequence
+
+from edge_teach.boards import manifest
+from edge_teach.boards.jetpack import choose_jetpack
+from edge_teach.boards.manifest import Manifest, read_manifest
+from edge_teach.boards.packing import SITE, data_files, pack
+from edge_teach.boards.profile import load_profile
+from edge_teach.errors import EdgeTeachError
+from edge_teach.files import PathLike
+from edge_teach.report.folder import check_folder
+from edge_teach.report.record import run_record
+
+Say = Callable[[str], None]  # is told each stage as it starts
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    notice: str | None  # that it runs on the CPU, and where to get the GPU wheel
+
+    def record(self) -> dict[str, Any]:
+        return run_record("bundle", {"out": str(self.folder), **self.manifest.record(), "notice": self.notice})
+
+
+def bundle(
+    *,
+    board: PathLike,
+    out: PathLike,
+    jetpack: str | None = None,
+    gpu_wheel: PathLike | None = None,
+    include: Sequence[PathLike] = (),
+    say: Say = lambda stage: None,
+) -> Bundle:
+    """Build a bundle in ``out``, which is new, empty or an earlier bundle."""
+    from edge_teach.boards.gpu_wheel import fetch_gpu_wheel
+    from edge_teach.boards.libraries import install_python, install_wheels
+
+    profile, folder = load_profile(board), Path(out).expanduser().resolve()
+    target, data = choose_jetpack(profile, jetpack), data_files(include)
+    _check_replaceable(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as temporary:
+        staging = Path(temporary, "new")
+        wheel = fetch_gpu_wheel(gpu_wheel, target, Path(temporary)) if gpu_wheel else None
+        say(f"Fetching the libraries for JetPack {target.name}")
+        install_wheels(target, wheel, staging / SITE)
+        if target.conda:
+            say(f"Fetching Python {target.python}")
+            install_python(target, staging / "python")
+        packed = pack(staging, profile.id, target, wheel.name if wheel else None, data)
+        _check_replaceable(folder)
+        if folder.exists():
+            folder.rename(Path(temporary, "old"))
+        staging.rename(folder)
+    return Bundle(Path(out).expanduser(), packed, None if wheel else target.cpu_notice())
+
+
+def _check_replaceable(folder: Path) -> None:
+    """Only a bundle's own, unchanged files are ever replaced."""
+    check_folder(folder)
+    check_folder(folder.parent)
+    if folder == Path.cwd():
+        raise EdgeTeachError("A bundle replaces its whole folder. Give --out one other than the current.")
+    own = read_manifest(folder).files if (folder / manifest.NAME).exists() else {}
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        if path.is_dir() or name == manifest.NAME or (own and "__pycache__" in path.parts):
+            continue
+        if name not in own or manifest.Entry.of(path, own[name].executable) != own[name]:
+            raise EdgeTeachError(
+                f"{str(path)!r} is not a bundle's own file, and would be lost. Move it, or choose another --out."
+            )
