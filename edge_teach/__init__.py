@@ -30,6 +30,7 @@ _HOMES = {
     "doctor": "workflows.doctor",
     "bundle": "workflows.bundle",
     "deploy": "workflows.deploy",
+    "Output": "workflows.remote_arguments",
     "compare": "workflows.compare",
 }
 __all__ = list(_HOMES)

@@ -10,6 +10,13 @@ from edge_teach.boards import sysfs
 from edge_teach.boards.profile import DEVICES, Profile, built_in_profiles, load_profile, read_toml
 from edge_teach.files import PathLike
 
+# proc/device-tree is an absolute link to the first, which would lead out of the root.
+_TREES = "sys/firmware/devicetree/base", "proc/device-tree"
+_RELEASE, _PACKAGES = "etc/nv_tegra_release", "var/lib/dpkg/status"
+_MODE_LIST, _MODE = "etc/nvpmodel.conf", "var/lib/nvpmodel/status"
+_DESCRIPTIONS = [f"{tree}/{name}" for tree in _TREES for name in ("compatible", "model")]
+FILES = [*_DESCRIPTIONS, _RELEASE, _PACKAGES, _MODE_LIST, _MODE]  # all that detection reads
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -43,9 +50,7 @@ class Board:
 
 
 def _device_tree(root: Path, name: str) -> str:
-    # proc/device-tree is an absolute link to the first, which would lead out of the root.
-    folders = "sys/firmware/devicetree/base", "proc/device-tree"
-    return next(filter(None, (sysfs.text(root / folder / name) for folder in folders)), "")
+    return next(filter(None, (sysfs.text(root / folder / name) for folder in _TREES)), "")
 
 
 def find_profile(root: Path, board: PathLike | None = None) -> Profile | None:
@@ -63,10 +68,10 @@ def find_profile(root: Path, board: PathLike | None = None) -> Profile | None:
 
 
 def _l4t(root: Path) -> str | None:
-    release = sysfs.text(root / "etc/nv_tegra_release")
+    release = sysfs.text(root / _RELEASE)
     found = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", release) or re.search(
         r"^Package: nvidia-l4t-core\n(?:.+\n)*?Version: (\d+)\.([\d.]+)",
-        sysfs.text(root / "var/lib/dpkg/status"),
+        sysfs.text(root / _PACKAGES),
         re.MULTILINE,
     )
     return ".".join(found.groups()) if found else None
@@ -77,12 +82,17 @@ def _jetpack(l4t: str) -> str | None:
     return releases.get(l4t) or releases.get(l4t.split(".")[0])
 
 
-def _modes(root: Path, profile: Profile | None) -> tuple[Mode | None, Mode | None]:
-    """The current mode and the fastest. The board's own list wins: ids differ between flashes."""
-    configuration = sysfs.text(root / "etc/nvpmodel.conf")
+def mode_names(root: Path, profile: Profile | None) -> dict[int, str]:
+    """The board's own list wins: ids differ between flashes."""
+    configuration = sysfs.text(root / _MODE_LIST)
     listed = re.findall(r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", configuration, re.MULTILINE)
-    names = {int(key): name for key, name in listed or (profile.names.items() if profile else [])}
-    status = re.search(r"pmode:(\d+)", sysfs.text(root / "var/lib/nvpmodel/status"))
+    return {int(key): name for key, name in listed or (profile.names.items() if profile else [])}
+
+
+def _modes(root: Path, profile: Profile | None) -> tuple[Mode | None, Mode | None]:
+    """The current mode and the fastest."""
+    names = mode_names(root, profile)
+    status = re.search(r"pmode:(\d+)", sysfs.text(root / _MODE))
     current = Mode(int(status[1]), names.get(int(status[1]))) if status else None
     ids = {name: key for key, name in names.items()}
     fastest = (Mode(ids[name], name) for name in (profile.fastest if profile else []) if name in ids)

@@ -34,7 +34,9 @@ def fetch_gpu_wheel(source: PathLike, jetpack: JetPack, folder: Path) -> Path:
         else:
             shutil.copyfile(Path(source).expanduser(), copy)
         with zipfile.ZipFile(copy) as wheel:
-            return copy.rename(folder / _true_name(_headers(wheel, "METADATA"), _headers(wheel, "WHEEL"), jetpack))
+            return copy.rename(
+                folder / _true_name(_headers(wheel, "METADATA"), _headers(wheel, "WHEEL"), jetpack)
+            )
     except (OSError, ValueError, http.client.HTTPException, zipfile.BadZipFile) as error:
         raise EdgeTeachError(f"The GPU wheel {source} cannot be used: {error}. {remedy}") from None
 
@@ -51,7 +53,9 @@ def _true_name(metadata: Message, wheel: Message, jetpack: JetPack) -> str:
     if canonicalize_name(name) != "onnxruntime-gpu":
         raise ValueError(f"it holds {name}, not onnxruntime-gpu")
     tags = sorted((tag for line in wheel.get_all("Tag", []) for tag in parse_tag(line)), key=str)
-    fits = [t for t in tags if t.interpreter == t.abi == jetpack.python_tag and t.platform in jetpack.platforms]
+    fits = [
+        t for t in tags if t.interpreter == t.abi == jetpack.python_tag and t.platform in jetpack.platforms
+    ]
     if not fits:
         raise ValueError(
             f"it is built for {', '.join(map(str, tags))}, and the bundle runs Python {jetpack.python} "

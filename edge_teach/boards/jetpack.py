@@ -31,7 +31,9 @@ class JetPack:
     def platforms(self) -> list[str]:
         """The platform tags of the wheels that run on it."""
         minors = range(int(self.glibc.split(".")[1]), _OLDEST_GLIBC_MINOR - 1, -1)
-        return [f"{name}_aarch64" for name in [*map("manylinux_2_{}".format, minors), "manylinux2014", "linux"]]
+        return [
+            f"{name}_aarch64" for name in [*map("manylinux_2_{}".format, minors), "manylinux2014", "linux"]
+        ]
 
     def cpu_notice(self) -> str:
         return (
@@ -50,7 +52,9 @@ def choose_jetpack(profile: Profile, version: str | None) -> JetPack:
     known = jetpacks()
     runs = profile.jetpacks or list(known)
     if version is None and not profile.jetpacks:
-        raise EdgeTeachError(f"The profile {profile.id} lists no JetPack. Give --jetpack: {', '.join(known)}.")
+        raise EdgeTeachError(
+            f"The profile {profile.id} lists no JetPack. Give --jetpack: {', '.join(known)}."
+        )
     version = runs[-1] if version is None else str(version)
     offered = [name for name in runs if name in known]
     for name in offered:

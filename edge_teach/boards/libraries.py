@@ -14,12 +14,27 @@ from edge_teach.boards.jetpack import JetPack
 from edge_teach.errors import EdgeTeachError
 
 # Test suites, sources, tools and pip's notes on the host. None is imported, and licences stay.
-_UNUSED = "__pycache__ tests *.a *.c *.cc *.cpp *.h *.pxd *.pyi *.pyx".split()
-_UNUSED_IN_SITE = """
-    bin *.dist-info/RECORD *.dist-info/direct_url.json onnx/backend/test onnx/test
-    onnxruntime/quantization onnxruntime/tools onnxruntime/transformers
-""".split()
-_UNUSED_IN_PYTHON = "config-* ensurepip idlelib lib2to3 pydoc_data test tkinter turtledemo".split()
+_UNUSED = ["__pycache__", "tests", "*.a", "*.c", "*.cc", "*.cpp", "*.h", "*.pxd", "*.pyi", "*.pyx"]
+_UNUSED_IN_SITE = [
+    "bin",
+    "*.dist-info/RECORD",
+    "*.dist-info/direct_url.json",
+    "onnx/backend/test",
+    "onnx/test",
+    "onnxruntime/quantization",
+    "onnxruntime/tools",
+    "onnxruntime/transformers",
+]
+_UNUSED_IN_PYTHON = [
+    "config-*",
+    "ensurepip",
+    "idlelib",
+    "lib2to3",
+    "pydoc_data",
+    "test",
+    "tkinter",
+    "turtledemo",
+]
 
 
 def install_wheels(jetpack: JetPack, gpu_wheel: Path | None, site: Path) -> None:

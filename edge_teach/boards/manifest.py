@@ -42,7 +42,9 @@ class Manifest:
     files: dict[str, Entry]
 
     def to_json(self) -> bytes:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1, sort_keys=True).encode()
+        return json.dumps(
+            {"format_version": FORMAT_VERSION, **asdict(self)}, indent=1, sort_keys=True
+        ).encode()
 
     @property
     def id(self) -> str:

@@ -62,7 +62,9 @@ def data_files(include: Sequence[PathLike]) -> dict[str, Path]:
     }
 
 
-def pack(folder: Path, board: str, jetpack: JetPack, gpu_wheel: str | None, data: dict[str, Path]) -> Manifest:
+def pack(
+    folder: Path, board: str, jetpack: JetPack, gpu_wheel: str | None, data: dict[str, Path]
+) -> Manifest:
     """Finish a folder that holds the libraries."""
     package, unused = folder / SITE / "edge_teach", shutil.ignore_patterns("__pycache__", "devices", ".*")
     shutil.copytree(Path(edge_teach.__file__).parent, package, ignore=unused)

@@ -6,7 +6,21 @@ import sys
 import typer
 
 from edge_teach import __version__
-from edge_teach.cli import bench, bundle, demo, doctor, export, measure, predict, replay, score, select, teach
+from edge_teach.cli import (
+    bench,
+    bundle,
+    compare,
+    demo,
+    deploy,
+    doctor,
+    export,
+    measure,
+    predict,
+    replay,
+    score,
+    select,
+    teach,
+)
 from edge_teach.errors import EdgeTeachError
 
 app = typer.Typer(
@@ -24,6 +38,8 @@ app.command()(export.export)
 app.command()(predict.predict)
 app.command()(bundle.bundle)
 app.command()(bundle.commission)
+app.command()(deploy.deploy)
+app.command()(compare.compare)
 
 
 def _print_version(asked: bool) -> None:

@@ -47,8 +47,13 @@ def read_idx(path: Path) -> Pool:
     x = _idx_array(path)
     if x.ndim < 2:
         raise EdgeTeachError(f"{path} holds only labels. Give the images file that lies beside it.")
-    labels = path.with_name(re.sub(r"idx\d", "idx1", path.name.replace("images", "labels")))
-    return Pool(x, _idx_array(labels) if labels != path and labels.exists() else None, str(path))
+    labels = idx_labels(path)
+    return Pool(x, _idx_array(labels) if labels else None, str(path))
+
+
+def idx_labels(images: Path) -> Path | None:
+    labels = images.with_name(re.sub(r"idx\d", "idx1", images.name.replace("images", "labels")))
+    return labels if labels != images and labels.exists() else None
 
 
 def _idx_array(path: Path) -> np.ndarray:

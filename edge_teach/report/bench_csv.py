@@ -20,17 +20,17 @@ _ESTIMATES = {
 }
 
 
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested names joined by dots. A missing estimate keeps its two columns, so that files line up."""
-    flat = {}
+    columns = {}
     for key, value in record.items():
         if key in _ESTIMATES and value is None:
             value = {"mean": None, "ci95": None}
         if isinstance(value, dict):
-            flat.update(_flat(value, f"{prefix}{key}."))
+            columns.update(flat(value, f"{prefix}{key}."))
         else:
-            flat[prefix + key] = "; ".join(value) or "none" if isinstance(value, list) else value
-    return flat
+            columns[prefix + key] = "; ".join(value) or "none" if isinstance(value, list) else value
+    return columns
 
 
 def bench_csv(record: dict[str, Any]) -> str:
@@ -38,7 +38,10 @@ def bench_csv(record: dict[str, Any]) -> str:
     for name in ("temperatures_c", "clocks_mhz"):
         values = [value for look in record["conditions"] for value in look[name].values()]
         shared[name] = {"highest": max(values, default=None)}
-    rows = [{**_flat(method), **_flat(shared)} for method in record["methods"]]
+    return rows_csv([{**flat(method), **flat(shared)} for method in record["methods"]])
+
+
+def rows_csv(rows: list[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")

@@ -26,9 +26,11 @@ def deployment_text(done: Any) -> str:
     rows = [("Board", f"{board.name or 'unknown'}, JetPack {board.jetpack or 'unknown'}")]
     rows += [("Power mode", str(board.mode))] if board.mode else []
     rows += _manifest_rows(done.manifest)
-    if done.sent_bytes is not None:
-        rows += [("Sent", f"{quantity(done.sent_bytes, 'B')} in {done.sent_files:,} files" if done.sent_files else "nothing")]
+    if done.installed:
+        files, size = done.installed.sent_files, done.installed.sent_bytes
+        rows += [("Sent", f"{quantity(size, 'B')} in {files:,} files" if files else "nothing")]
     rows += [("Launcher", done.launcher)]
     rows += [("Way back", f"--rollback returns to {done.previous}")] if done.previous else []
-    problems = "\n".join(printable(f"Problem: {problem}") for problem in done.problems)
+    found = done.installed.problems if done.installed else []
+    problems = "\n".join(printable(f"Problem: {problem}") for problem in found)
     return "\n\n".join(filter(None, [table(rows), problems, done.notice]))

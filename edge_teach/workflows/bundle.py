@@ -27,7 +27,9 @@ class Bundle:
     notice: str | None  # that it runs on the CPU, and where to get the GPU wheel
 
     def record(self) -> dict[str, Any]:
-        return run_record("bundle", {"out": str(self.folder), **self.manifest.record(), "notice": self.notice})
+        return run_record(
+            "bundle", {"out": str(self.folder), **self.manifest.record(), "notice": self.notice}
+        )
 
 
 def bundle(
@@ -76,5 +78,5 @@ def _check_replaceable(folder: Path) -> None:
             continue
         if name not in own or manifest.Entry.of(path, own[name].executable) != own[name]:
             raise EdgeTeachError(
-                f"{str(path)!r} is not a bundle's own file, and would be lost. Move it, or choose another --out."
+                f"{str(path)!r} is not a bundle's own, and would be lost. Move it, or choose another --out."
             )

@@ -67,8 +67,8 @@ def doctor(
         )
     if described.l4t and runtime.providers and "cuda" not in runtime.providers:
         problems.append(
-            f"Models run on the CPU only: {runtime.unavailable['cuda']}. For the GPU, uninstall "
-            "onnxruntime and install NVIDIA's onnxruntime-gpu wheel for this JetPack."
+            f"Models run on the CPU only: {runtime.unavailable['cuda']}. For the GPU, put NVIDIA's "
+            "onnxruntime-gpu wheel for this JetPack in place of onnxruntime, by pip or --gpu-wheel."
         )
     if runtime.version and not runtime.problem and "cpu" not in runtime.providers:
         problems.append(f"ONNX Runtime cannot run a model: {runtime.unavailable['cpu']}. Reinstall it.")

@@ -1,0 +1,158 @@
+# The board's side of deploy: sh remote.sh FOLDER FUNCTION ARGUMENT...
+# It uses only what a freshly flashed Jetson has. docs/deploy.md describes the folder.
+set -eu
+LAYOUT=1
+folder=$1
+shift
+cd
+[ -t 1 ] || echo --edge-teach--
+
+fail() { echo "$*" >&2; exit 1; }
+busy() { fail "a run or another deploy is under way. Wait for it with --resume, or end a run with --stop."; }
+lock() { exec 9>>busy; flock -w 2 9 || busy; }
+point() { ln -sfn "$2" "$1.new"; mv -T "$1.new" "$1"; }  # one rename, so the link is never missing
+
+enter() {
+    mkdir -p -- "$folder" || fail "Choose another --dir."
+    cd -- "$folder"
+    if [ ! -s layout ]; then
+        [ -z "$(ls -A | grep -vx layout)" ] || fail "$PWD holds other files. Choose another --dir."
+        echo $LAYOUT >layout
+    fi
+    [ "$(cat layout)" = $LAYOUT ] || fail "$PWD has another layout than $LAYOUT. Upgrade edge-teach, or choose another --dir."
+    mkdir -p objects versions runs
+}
+
+# A line for each file, empty if it cannot be read.
+show() {
+    for file; do
+        if [ -r "$file" ]; then gzip -1 <"$file" | base64 -w 0; fi
+        echo
+    done
+}
+
+survey() {
+    enter
+    pwd
+    df -Pk . | awk 'END { print $(NF - 2) }'
+    for link in current previous; do basename "$(readlink $link)"; done
+    find runs -mindepth 2 -maxdepth 2 -name lock -printf '%h ' && echo
+    show current/manifest.json
+}
+
+idle() { enter; lock; }
+
+# The checksums of those objects that exist, of the ones named on standard input.
+checksums() {
+    names=$(cat)
+    enter
+    cd objects
+    for name in $names; do [ ! -f "$name" ] || echo "$name"; done | xargs -r sha256sum
+}
+
+# It takes no lock: after a cut cable it may wait for hours.
+receive() {
+    enter
+    tar -xzmf - --no-same-owner || fail "The files did not all arrive. Try again."
+}
+
+activate() {
+    version=versions/$1 root=$2 same_code=$3
+    idle
+    if [ "$same_code" = yes ] && [ "$(readlink current)" != "$version" ]; then
+        (cd current && find site -name __pycache__ -exec cp -a --parents -t "../$1" {} +)
+    fi
+    "$version/edge-teach" commission --json --root "$root" 2>&1 >"$version/checkup.json" </dev/null ||
+        fail "the new version failed its checks, and was not switched to."
+    sync -f .
+    old=$(readlink current || true)
+    if [ "$old" != "$version" ]; then
+        [ -z "$old" ] || point previous "$old"
+        point current "$version"
+    fi
+    for each in versions/*; do
+        [ "$each" = "$version" ] || [ "$each" = "$(readlink previous)" ] || rm -rf "$each"
+    done
+    for each in runs/*; do [ -e "$each/lock" ] || rm -rf "$each"; done  # those that never started
+    find objects -type f -links 1 -delete
+}
+
+rollback() {
+    idle
+    [ -d previous ] || fail "there is no earlier version. Deploy the one that you want."
+    old=$(readlink current)
+    point current "$(readlink previous)"
+    point previous "$old"
+}
+
+# The run has a session of its own, so it outlives the connection. It holds both locks until it ends.
+start() {
+    idle
+    launcher=$(readlink -f current/edge-teach)
+    mkdir -p "runs/$1/work/on-board"
+    cd "runs/$1"
+    shift
+    touch stdout stderr
+    exec 8>>lock
+    flock 8
+    setsid sh -c 'trap : TERM; echo $$ >pid; (cd work && exec "$@" 8>&- 9>&-) >stdout 2>stderr; echo $? >status; sync -f .' \
+        sh "$launcher" "$@" </dev/null >/dev/null 2>&1 &
+}
+
+# The run's standard error from a byte on, until the run ends.
+follow() {
+    enter
+    cd "runs/$1"
+    flock -s lock true >/dev/null 2>&1 &
+    tail -c "+$2" -f --pid=$! stderr
+}
+
+stop() {
+    enter
+    cd "runs/$1"
+    for signal in TERM KILL; do
+        flock -sn lock true || kill -s $signal -- "-$(cat pid)"
+        flock -s -w 10 lock true && break
+    done
+}
+
+results() {
+    enter
+    cd "runs/$1"
+    touch status
+    tar -cz --hard-dereference stdout status work/on-board
+}
+
+# Its pools stay for a week, so that the next run does not send them again.
+# Files that it wrote and that did not go home are kept, and their folder is printed.
+forget() {
+    enter
+    rm -rf "runs/$1/work/on-board"
+    find "runs/$1" -mindepth 2 \( -type f -links +1 ! -perm /a=w -o -type d -empty \) -delete
+    if [ -n "$(ls -A "runs/$1/work")" ]; then
+        mkdir -p kept
+        mv "runs/$1/work" "kept/$1"
+        echo "$PWD/kept/$1"
+    fi
+    rm -rf "runs/$1"
+    find objects -type f -links 1 -ctime +7 -delete
+}
+
+as_root() {
+    if [ -t 0 ]; then sudo "$@"; else sudo -n "$@"; fi ||
+        fail "sudo $1 failed. If it needs a password, run deploy from a terminal."
+}
+
+set_mode() { as_root nvpmodel -m "$1"; }
+
+allow_sensors() {
+    drivers=${1%/}/sys/bus/i2c/drivers
+    set --
+    for chip in "$drivers"/ina*/*-*/iio[:_]device* "$drivers"/ina*/*-*/hwmon/hwmon*; do
+        [ ! -d "$chip" ] || set -- "$@" "$chip"
+    done
+    [ $# -gt 0 ] || fail "there is no power sensor in $drivers. Leave out --allow-sensors."
+    as_root chmod -R a+rX -- "$@"
+}
+
+"$@"

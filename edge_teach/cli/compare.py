@@ -1,0 +1,34 @@
+"""edge-teach compare"""
+
+import logging
+from pathlib import Path
+from typing import List
+
+from typer import Argument, Option
+
+import edge_teach
+from edge_teach.cli import options
+from edge_teach.cli.output import print_json
+from edge_teach.errors import EdgeTeachError
+from edge_teach.report.text import printable
+
+
+def compare(
+    records: List[Path] = Argument(..., help="Files that `bench --json` wrote, or folders of them."),
+    as_json: bool = options.JSON,
+    as_csv: bool = Option(False, "--csv", help="Print CSV, a row for each record and method."),
+) -> None:
+    """Put the benchmarks of several boards or power modes in one table."""
+    if as_json and as_csv:
+        raise EdgeTeachError("--json and --csv both use standard output. Give one of them.")
+    from edge_teach.report.compare import comparison_csv, comparison_text
+
+    comparison = edge_teach.compare(records)
+    if as_json:
+        print_json(comparison.record())
+    elif as_csv:
+        for warning in comparison.warnings:
+            logging.warning("%s", printable(warning))
+        print(comparison_csv(comparison.record()), end="")
+    else:
+        print(comparison_text(comparison))

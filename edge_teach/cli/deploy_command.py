@@ -1,0 +1,54 @@
+"""Which words of a command for the board are local files, as that command's own declaration tells."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any, Dict, List
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.workflows.remote_arguments import Argument, Output
+
+_OUTPUTS = {"out", "save_scorer"}
+_BOARDS_OWN = {"root"}
+_HOST_ONLY = {"bundle", "deploy", "export"}
+
+
+def read_command(words: List[str], commands: Dict[str, Any]) -> List[Argument]:
+    name, rest = words[0], iter(words[1:])
+    offered = [each for each in commands if each not in _HOST_ONLY]
+    if name not in offered:
+        raise EdgeTeachError(f"A board has no command {name!r}. After --, give one of {', '.join(offered)}.")
+    command = commands[name]
+    declared = inspect.signature(command.callback).parameters
+    options = {
+        flag: p for p in command.params for flag in (*p.opts, *p.secondary_opts) if flag.startswith("-")
+    }
+
+    def value(parameter: Any, word: str) -> Argument:
+        if parameter.name in _OUTPUTS:
+            return Output(word)
+        if parameter.name in _BOARDS_OWN:
+            return word
+        if "Path" in str(declared[parameter.name].annotation):
+            return Path(word)
+        return Path(word) if "FILE" in (parameter.metavar or "") and os.path.isfile(word) else word
+
+    read: List[Argument] = [name]
+    for word in rest:
+        flag, equals, attached = word.partition("=")
+        if name == "measure" and (word == "--" or not word.startswith("-")):
+            # Another program's words. An absolute path, such as /usr/bin/python3, is the board's own.
+            others = [word, *rest]
+            return read + [Path(w) if not Path(w).is_absolute() and os.path.isfile(w) else w for w in others]
+        if word == "--":
+            return [*read, word, *map(Path, rest)]
+        if not word.startswith("-"):
+            read.append(Path(word))
+        elif word == "--help" or (flag in options and options[flag].is_flag):
+            read.append(word)
+        elif flag not in options:
+            raise EdgeTeachError(f"{name} has no option {flag}. See: edge-teach {name} --help")
+        else:
+            given = attached if equals else next(rest, None)
+            read += [flag] if given is None else [flag, value(options[flag], given)]
+    return read

@@ -1,0 +1,272 @@
+"""deploy and the playbook against a real sshd. The board is this machine, with a TX2's sysfs replica."""
+
+import getpass
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import replicas
+import sshd
+
+import edge_teach
+from edge_teach import EdgeTeachError
+from edge_teach.boards.manifest import read_manifest
+from edge_teach.boards.profile import DEVICES
+from edge_teach.workflows import remote_run
+
+NASTY = "a b'\"$(touch pwned)`touch pwned`;*é"
+
+
+@pytest.fixture(scope="module")
+def server(proofs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sshd")
+    # In place of the bundle's Python and its flags: this one, with its own libraries.
+    wrapper = (
+        replicas.write(folder, {"python": f'#!/bin/sh\nshift 3\nexec "{sys.executable}" -I "$@"'}) / "python"
+    )
+    wrapper.chmod(0o755)
+    with sshd.serve(folder, wrapper) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def first(server, small_bundle):
+    """The first version, installed once in the default folder. Each test has a copy."""
+    bundle, root = small_bundle(), replicas.build("tx2", server.home / "root")
+    return bundle, edge_teach.deploy("board", bundle=bundle, root=str(root), ssh_args=server.ssh_args)
+
+
+class Board:
+    def __init__(self, server, folder):
+        self.folder, self.root = folder, server.home / "root"
+        self.options = {"dir": str(folder), "root": str(self.root), "ssh_args": server.ssh_args}
+        self.words = [
+            word for key, value in self.options.items() for word in (f"--{key}".replace("_", "-"), value)
+        ]
+
+    def deploy(self, *command, host="board", **options):
+        return edge_teach.deploy(host, command, **{**self.options, **options})
+
+    @property
+    def current(self):
+        return (self.folder / "current").resolve().name
+
+    def works(self):
+        read_manifest(self.folder / "current").verify(self.folder / "current")
+        return self.deploy("--version").run.stdout.decode() == f"edge-teach {edge_teach.__version__}\n"
+
+
+@pytest.fixture
+def board(server, first, here, tmp_path):
+    server.reset_tools()
+    (server.home / "sudo.log").unlink(missing_ok=True)
+    shutil.rmtree(server.home / "root")
+    replicas.build("tx2", server.home / "root")
+    subprocess.run(["cp", "-a", server.home / ".edge-teach", tmp_path / NASTY], check=True)
+    return Board(server, tmp_path / NASTY)
+
+
+def test_a_first_deploy_detects_compiles_and_checks(server, first):
+    bundle, done = first
+    current = server.home / ".edge-teach/current"
+    assert (done.board.profile, done.board.jetpack, done.board.mode.id) == ("tx2", "4.6.1", 3)
+    assert done.launcher == str(current / "edge-teach") and done.previous is None
+    assert current.resolve().name == read_manifest(bundle).id
+    assert {path.name.split(".")[0] for path in current.rglob("*.nbi")} >= {"lst", "imt", "sgd", "lst_paper"}
+    assert any("nvpmodel -m 0" in problem for problem in done.installed.problems)
+    assert "cp39" in done.notice and not (server.home / "sudo.log").exists()
+
+
+def test_only_changes_travel_and_there_is_a_way_back(board, first, small_bundle, cli):
+    old, bundle = board.current, small_bundle("pool.npz")
+    done = board.deploy(bundle=bundle)
+    assert done.installed.sent_files == 2 and done.previous == old != board.current
+    assert done.installed.sent_bytes == sum(
+        p.stat().st_size for p in (Path("pool.npz"), bundle / "manifest.json")
+    )
+    Path("pool.npz").unlink()
+    run = board.deploy(
+        "teach", Path("pool.npz"), "--teacher", Path("w.npy"), "--raw", "--steps=9", "--json"
+    ).run
+    assert json.loads(run.stdout)["steps"] == 9
+
+    new, said = board.current, cli("deploy", "behind", *board.words, "--rollback")
+    assert board.current == old and f"--rollback returns to {new}" in said.stdout
+    assert board.deploy("--version").installed is None and board.current == old
+
+    damaged = board.folder / "versions" / new / "data/pool.npz"
+    damaged.chmod(0o644)
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    assert board.deploy(bundle=bundle).installed.sent_files == 1 and board.works()
+    board.deploy(bundle=small_bundle("w.npy"))
+    assert {path.name for path in board.folder.glob("versions/*")} == {new, board.current}
+    assert all(path.stat().st_nlink > 1 for path in board.folder.glob("objects/*"))
+
+
+def test_an_interrupted_deploy_leaves_the_old_version(board, server, small_bundle):
+    Path("model").write_bytes(np.random.default_rng(0).bytes(3_000_000))
+    old, bundle, cut = board.current, small_bundle("model"), server.home / "cut"
+    server.tool(
+        "tar", f'#!/bin/sh\nhead -c 1000000 | /usr/bin/tar "$@"\ntouch {cut}\ncat >/dev/null\nsleep 2'
+    )
+    with ThreadPoolExecutor() as pool, pytest.raises(EdgeTeachError, match="connection to board failed"):
+        deploying = pool.submit(board.deploy, bundle=bundle)
+        sshd.wait_for(cut.exists)
+        server.drop_connections()
+        deploying.result()
+    server.reset_tools()
+    assert board.current == old and board.works()
+    board.deploy(bundle=bundle)
+    assert (board.folder / "current/data/model").read_bytes() == Path("model").read_bytes()
+
+
+def test_a_version_that_fails_its_checks_is_not_switched_to(board, small_bundle):
+    old = board.current
+    with pytest.raises(EdgeTeachError, match=r"not switched to.*does not reach the GPU"):
+        board.deploy(bundle=small_bundle(gpu_wheel="onnxruntime_gpu-1.11.0-cp39-cp39-linux_aarch64.whl"))
+    assert board.current == old and board.works()
+
+
+def test_refusals_change_nothing(board, server, small_bundle, tmp_path):
+    old, bundle = board.current, small_bundle("pool.npz")
+    unknown_key = f"-o UserKnownHostsFile=/dev/null {server.ssh_args}"
+    for message, options in {
+        "for JetPack 6, and board runs 4.6.1": {"bundle": small_bundle(jetpack="6")},
+        "not recognised as a Jetson": {"root": str(tmp_path)},
+        "holds other files": {"bundle": bundle, "dir": str(Path.cwd())},
+        "Host key verification failed": {"bundle": bundle, "ssh_args": unknown_key},
+        "no earlier version": {"rollback": True},
+        "No run that this host started": {"resume": True},
+        "no power mode 'turbo'": {"mode": "turbo"},
+    }.items():
+        with pytest.raises(EdgeTeachError, match=message):
+            board.deploy(**options)
+    server.tool("df", "#!/bin/sh\necho /dev/mmcblk0p1 14000000 13990000 10000 99% /")
+    with pytest.raises(EdgeTeachError, match="has 10 MB free"):
+        board.deploy(bundle=bundle)
+    assert [path.name for path in board.folder.glob("versions/*")] == [old]
+
+    manifest = board.folder / "current/manifest.json"
+    on_gpu = {**json.loads(manifest.read_text()), "gpu_wheel": "onnxruntime_gpu.whl"}
+    manifest.unlink()
+    manifest.write_text(json.dumps(on_gpu))
+    with pytest.raises(EdgeTeachError, match="--gpu-wheel again, or --cpu"):
+        board.deploy()
+    (board.folder / "layout").write_text("2\n")
+    with pytest.raises(EdgeTeachError, match="another layout"):
+        board.deploy(bundle=bundle)
+
+
+def test_a_command_takes_local_files_and_brings_results_home(board, server, cli, here):
+    pool, out = Path(f"{NASTY}.npz"), Path(f"out {NASTY}")
+    Path("pool.npz").rename(pool)
+    local = edge_teach.teach(pool, teacher="w.npy", raw=True, steps=30, out=out)
+    words = ["teach", pool, f"--teacher={here / 'w.npy'}", "--raw", "--steps", 30, "--out", out, "--json"]
+    said = cli("deploy", "board", *board.words, "--", *words)
+    assert said.returncode == 0, said.stderr
+    assert json.loads(said.stdout)["distance"] == pytest.approx(local.distance)
+    assert (out / "lesson.csv").read_text() == (out / "earlier/1/lesson.csv").read_text()
+    assert not list(board.folder.glob("runs/*")) and not list(server.home.parents[1].rglob("pwned"))
+
+    again = cli("deploy", "board", *board.words, "--", *words, "--lr", -1)
+    assert again.returncode == 1 and "Error: --lr is -1" in again.stderr and "Sending" not in again.stderr
+    assert not (out / "earlier/2").exists()
+
+
+def test_arguments_stay_text_and_stray_results_are_kept(board, cli):
+    Path("work.sh").write_text('#!/bin/sh\nprintf "%s|" "$@" | tee log\nexit 7\n')
+    Path("work.sh").chmod(0o755)
+    words = [NASTY, "", "two\nlines", "~", "--out"]
+    said = cli("deploy", "board", *board.words, "--", "measure", "--", "./work.sh", *words)
+    assert (said.returncode, said.stdout) == (7, "|".join([*words, ""]))
+    [kept] = board.folder.glob("kept/*/*")
+    assert kept.read_text() == said.stdout and str(kept.parent) in said.stderr
+
+
+def _long_run(here):
+    wait = 'echo early >&2; touch "$0/began"; timeout 100 sh -c \'until [ -e "$0/go" ]; do sleep 0.1; done\' "$0"'
+    return "measure", "--", "sh", "-c", f"{wait}; echo late >&2; echo result", str(here)
+
+
+@pytest.mark.parametrize("reconnects", [True, False])
+def test_a_dropped_connection_does_not_lose_a_run(board, server, here, monkeypatch, reconnects):
+    monkeypatch.setattr(remote_run, "RETRY_AFTER_S", (0.1, 1) if reconnects else ())
+    said = []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(board.deploy, *_long_run(here), say=said.append)
+        sshd.wait_for(lambda: "early" in said or running.done())
+        server.drop_connections()
+        with pytest.raises(EdgeTeachError, match="under way"):
+            board.deploy("doctor")
+        Path("go").touch()
+        if reconnects:
+            run = running.result().run
+            assert said.count("early") == 1
+        else:
+            with pytest.raises(EdgeTeachError, match="--resume"):
+                running.result()
+            run = board.deploy(resume=True, say=said.append).run
+    assert (run.exit_status, run.stdout, said.count("late")) == (0, b"result\n", 1)
+
+
+def test_a_run_that_was_left_can_be_stopped(board, here):
+    def leave(line):
+        if line == "early":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        board.deploy(*_long_run(here), say=leave)
+    run = board.deploy(stop=True).run
+    assert (run.exit_status, run.stdout) == (143, b"") and board.works()
+
+
+def test_modes_and_sensors_change_only_when_asked(board, server):
+    rail = replicas.tx2_rail(board.root, "VDD_IN")
+    rail.chmod(0o600)
+    assert board.works() and not (server.home / "sudo.log").exists()
+    done = board.deploy(mode="fastest", allow_sensors=True)
+    assert str(done.board.mode) == "MAXN (0)" and rail.stat().st_mode & 0o777 == 0o644
+    server.tool("nvpmodel", "#!/bin/sh\nexit 0")
+    with pytest.raises(EdgeTeachError, match=r"is MAXN \(0\) after setting MAXQ \(1\)"):
+        board.deploy(mode="maxq")
+    server.tool("sudo", "#!/bin/sh\nexit 1")
+    with pytest.raises(EdgeTeachError, match="from a terminal"):
+        board.deploy(mode=1)
+
+
+def test_the_playbook_benchmarks_a_fleet(board, server, small_bundle, cli, tmp_path, monkeypatch):
+    second, other_root = tmp_path / "second", replicas.build("nano", tmp_path / "nano")
+    subprocess.run(["cp", "-a", board.folder, second], check=True)
+
+    def host(folder, root, **connection):
+        bench = ["--method", "lst,sgd", "--teacher", "w.npy", "--raw", "--until", "0.5", "--repeats", "1"]
+        return {
+            "ansible_ssh_common_args": server.ssh_args,
+            "deploy_options": ["--dir", str(folder), "--root", str(root)],
+            "bench_options": [*bench, "--settle", "0", "--window", "0.6", "--root", str(root)],
+            **connection,
+        }
+
+    by_address = {"ansible_host": "127.0.0.1", "ansible_port": server.port, "ansible_user": getpass.getuser()}
+    by_address["ansible_ssh_private_key_file"] = str(server.config.with_name("user"))
+    hosts = {"board": host(board.folder, board.root), "nano-1": host(second, other_root, **by_address)}
+    Path("inventory.json").write_text(json.dumps({"all": {"hosts": hosts}}))
+    for name in ("ANSIBLE_HOME", "ANSIBLE_REMOTE_TMP"):
+        monkeypatch.setenv(name, str(tmp_path / "ansible"))
+    bundle = small_bundle("w.npy")
+    command = ["ansible-playbook", "-i", "inventory.json", DEVICES / "fleet.yml", "-e", f"bundle={bundle}"]
+    play = subprocess.run([*command, "-e", "pool=pool.npz"], capture_output=True, text=True)
+    assert play.returncode == 0, play.stdout + play.stderr
+    assert board.current == (second / "current").resolve().name == read_manifest(bundle).id
+    rows = json.loads(cli("compare", "records", "--json").stdout)["rows"]
+    assert [(row["record"], row["board"], row["method"]) for row in rows] == [
+        (*each, method)
+        for each in [("board", "Jetson TX2"), ("nano-1", "Jetson Nano")]
+        for method in ("lst", "sgd")
+    ]
+    assert rows[0]["steps"] == rows[2]["steps"] < rows[1]["steps"]
