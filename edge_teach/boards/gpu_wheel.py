@@ -26,7 +26,7 @@ OLDEST = Version("1.11")
 def fetch_gpu_wheel(source: PathLike, jetpack: JetPack, folder: Path) -> Path:
     """Put the wheel in the folder under its true name. Downloads often have another, so that is not read."""
     copy = folder / "gpu-wheel"
-    remedy = f"Give --gpu-wheel the {jetpack.python_tag} wheel for JetPack {jetpack.name}, from {jetpack.gpu_wheels}"
+    remedy = f"Give --gpu-wheel {jetpack.gpu_wheel}"
     try:
         if str(source).startswith(("https://", "http://")):
             with urllib.request.urlopen(str(source), timeout=60) as response, copy.open("wb") as file:

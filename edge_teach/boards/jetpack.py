@@ -35,11 +35,15 @@ class JetPack:
             f"{name}_aarch64" for name in [*map("manylinux_2_{}".format, minors), "manylinux2014", "linux"]
         ]
 
-    def cpu_notice(self) -> str:
+    @property
+    def gpu_wheel(self) -> str:
         return (
-            "Models run on the CPU. For the GPU, give --gpu-wheel NVIDIA's onnxruntime-gpu wheel for "
-            f"JetPack {self.name} and Python {self.python} ({self.python_tag}), from {self.gpu_wheels}"
+            f"NVIDIA's onnxruntime-gpu wheel for JetPack {self.name} and Python {self.python} "
+            f"({self.python_tag}), from {self.gpu_wheels}"
         )
+
+    def cpu_notice(self) -> str:
+        return f"Models run on the CPU. For the GPU, give --gpu-wheel {self.gpu_wheel}"
 
 
 def jetpacks() -> dict[str, JetPack]:

@@ -82,7 +82,7 @@ def unpack_conda(specs: list[str]) -> list[Path]:
             return thread.submit(asyncio.run, fetch(Path(prefix))).result()
         except Exception as error:  # rattler's errors share no narrower base
             raise EdgeTeachError(
-                f"The board's Python cannot be fetched from conda-forge ({error!r}). Check this host's network."
+                f"Python cannot be fetched from conda-forge ({error!r}). Check this host's network."
             ) from error
 
 

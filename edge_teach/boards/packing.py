@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Sequence
 
 import edge_teach
 from edge_teach.boards import manifest
@@ -13,7 +13,7 @@ from edge_teach.boards.jetpack import JetPack
 from edge_teach.boards.manifest import Entry, Manifest
 from edge_teach.boards.profile import DEVICES
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike
+from edge_teach.files import PathLike, walk
 
 LAUNCHER = "edge-teach"
 SITE = "site"
@@ -35,22 +35,15 @@ main()
 """
 
 
-def files_of(path: Path) -> Iterator[Path]:
-    """A file, or the files below a folder. Links are followed, and hidden names such as .git are left out."""
-    if path.is_file():
-        yield path
-    elif path.is_dir():
-        if path.resolve() in (parent.resolve() for parent in path.parents if path.is_symlink()):
-            raise EdgeTeachError(f"{path} is a link to a folder that holds it. Remove the link.")
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith("."):
-                yield from files_of(child)
+def files_of(path: Path) -> list[Path]:
+    """A file, or the files below a folder. Hidden names such as .git are left out."""
+    return [path.joinpath(*parts) for parts in walk(path)] if path.is_dir() else [path]
 
 
 def data_files(include: Sequence[PathLike]) -> dict[str, Path]:
     """The user's models and pools, by their names in the bundle."""
     named: dict[str, Path] = {}
-    for path in (Path(os.path.abspath(Path(each).expanduser())) for each in include):
+    for path in (Path(os.path.abspath(each)) for each in include):
         if not path.exists():
             raise EdgeTeachError(f"There is no {path}. Give --include a model, a pool or a folder.")
         if named.setdefault(path.name, path) != path:

@@ -44,8 +44,7 @@ def read_model(path: PathLike) -> onnx.ModelProto:
             "edge-teach export module:factory --checkpoint FILE"
         )
     try:
-        for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
-            location = onnx.external_data_helper.ExternalDataInfo(tensor).location
+        for location in _locations(model):
             (path.parent / location).resolve().relative_to(path.parent.resolve())  # older onnx follows links
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
@@ -54,6 +53,17 @@ def read_model(path: PathLike) -> onnx.ModelProto:
             f"({' '.join(str(error).split())}). Put that file itself in the model's folder."
         ) from None
     return model
+
+
+def _locations(model: onnx.ModelProto) -> set[str]:
+    stored = filter(onnx.external_data_helper.uses_external_data, model.graph.initializer)
+    return {onnx.external_data_helper.ExternalDataInfo(tensor).location for tensor in stored}
+
+
+def weight_files(path: Path) -> list[Path]:
+    """The second files that hold a model's weights."""
+    read_model(path)  # refuses those outside the model's folder
+    return [path.parent / name for name in sorted(_locations(onnx.ModelProto.FromString(path.read_bytes())))]
 
 
 def inputs_of(model: onnx.ModelProto) -> list[Input]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.files import walk
 from edge_teach.pools.pool import Pool
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ _ENDINGS = frozenset([
     "avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif",
     "tiff", "webp",
 ])  # fmt: skip
-_SYSTEM_FILES = frozenset(["$recycle.bin", "@eadir", "__macosx", "desktop.ini", "lost+found", "thumbs.db"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def read_pictures(path: Path) -> Pool:
     """One picture, a folder of them, or a folder of class folders. Rows are sorted by folder and name."""
     if path.is_file():
         return Pool(Pictures(path.parent, [path.name]), None, str(path))
-    found = _walk(path, frozenset())
+    found = walk(path)
     files = [parts for parts in found if is_picture(parts[-1])]
     others = [parts for parts in found if not is_picture(parts[-1])]
     if others:
@@ -93,18 +93,3 @@ def read_pictures(path: Path) -> Pool:
         )
     labels = None if loose else np.array([parts[0] for parts in files])
     return Pool(Pictures(path, ["/".join(parts) for parts in files]), labels, str(path))
-
-
-def _walk(folder: Path, above: frozenset[Path]) -> list[tuple[str, ...]]:
-    """A folder's own files, then those of its folders. Links are followed, but not round in a circle."""
-    above |= {folder.resolve()}
-    with os.scandir(folder) as found:
-        entries = sorted(
-            (entry.is_dir(), entry.name)
-            for entry in found
-            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FILES
-        )
-    files: list[tuple[str, ...]] = [(name,) for is_folder, name in entries if not is_folder]
-    for name in (name for is_folder, name in entries if is_folder and (folder / name).resolve() not in above):
-        files += [(name, *parts) for parts in _walk(folder / name, above)]
-    return files

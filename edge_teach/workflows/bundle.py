@@ -16,6 +16,7 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.report.folder import check_folder
 from edge_teach.report.record import run_record
+from edge_teach.workflows.companions import companions
 
 Say = Callable[[str], None]  # is told each stage as it starts
 
@@ -46,7 +47,9 @@ def bundle(
     from edge_teach.boards.libraries import install_python, install_wheels
 
     profile, folder = load_profile(board), Path(out).expanduser().resolve()
-    target, data = choose_jetpack(profile, jetpack), data_files(include)
+    named = [Path(each).expanduser() for each in include]
+    target = choose_jetpack(profile, jetpack)
+    data = data_files([file for path in named for file in [path, *companions(path)]])
     _check_replaceable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as temporary:

@@ -13,6 +13,7 @@ from edge_teach.boards.store import Survey
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.report.folder import check_folder
+from edge_teach.workflows.companions import companions
 
 RESULTS = "on-board"  # remote.sh sends this folder home
 
@@ -38,7 +39,9 @@ def check_outputs(command: Sequence[Argument]) -> None:
     """The board sees inputs and outputs in different places, so it cannot tell when they are one file."""
     inputs = [each for each in command if isinstance(each, Path) and each.is_file()]
     for output in (Path(each.path).absolute() for each in command if isinstance(each, Output)):
-        if output.exists() and any(map(output.samefile, inputs)):
+        if output.is_file() and any(
+            output.samefile(file) for each in inputs for file in [each, *companions(each)]
+        ):
             raise EdgeTeachError(f"{output} is also an input, and would be replaced. Choose another name.")
         check_folder(output if output.is_dir() else output.parent)
 
@@ -60,17 +63,13 @@ def place(command: Sequence[Argument], found: Survey) -> Placed:
 
 def _place_input(path: Path, number: int, placed: Placed) -> str:
     """A path below the current folder keeps its name, so that the run's record reads as a local one."""
-    from edge_teach.pools.binary import idx_labels, is_idx
-
     if not (path.is_file() or path.is_dir()):
         raise EdgeTeachError(f"{path} is neither a file nor a folder, and cannot be sent. Save it as a file.")
     there = path
     if not stays_inside(path.as_posix()) or path.parts[0] in (RESULTS, "sent"):
         there = Path("sent", str(number), path.resolve().name if path.name in ("", "..") else path.name)
     files = {there / file.relative_to(path): file for file in files_of(path)}
-    labels = idx_labels(path) if path.is_file() else None
-    if labels and is_idx(path):
-        files[there.with_name(labels.name)] = labels
+    files.update({there.parent / file.relative_to(path.parent): file for file in companions(path)})
     for name, file in files.items():
         placed.files[name.as_posix()] = Entry.of(file, os.access(file, os.X_OK)), file
     runnable = len(there.parts) == 1 and path.is_file() and os.access(path, os.X_OK)

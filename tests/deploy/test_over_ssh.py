@@ -189,7 +189,7 @@ def test_arguments_stay_text_and_stray_results_are_kept(board, cli):
 
 
 def _long_run(here):
-    wait = 'echo early >&2; touch "$0/began"; timeout 100 sh -c \'until [ -e "$0/go" ]; do sleep 0.1; done\' "$0"'
+    wait = 'echo early >&2; timeout 100 sh -c \'until [ -e "$0/go" ]; do sleep 0.1; done\' "$0"'
     return "measure", "--", "sh", "-c", f"{wait}; echo late >&2; echo result", str(here)
 
 

@@ -1,0 +1,145 @@
+"""The whole TX2 bundle: built by an installed wheel, deployed through sshd, and run as Cortex-A57 code."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import emulator
+import numpy as np
+import onnx
+import onnx_cases
+import pytest
+import sshd
+
+import edge_teach
+from edge_teach.boards.manifest import read_manifest
+
+
+@pytest.fixture(scope="module")
+def folder(proofs, tmp_path_factory):
+    """The user's folder, with a table, and pictures with a small convolutional teacher."""
+    folder, random = tmp_path_factory.mktemp("tx2"), np.random.default_rng(0)
+    x = random.normal(size=(600, 21))
+    rows = np.column_stack([x, x @ random.normal(size=21) + random.normal(size=600) > 0])
+    np.savetxt(
+        folder / "table.csv", rows, "%g", ",", header=",".join(f"c{n}" for n in range(22)), comments=""
+    )
+    body = "c = Conv(x, k) r = Relu(c) f = Flatten(r) out = MatMul(f, w)"
+    w = random.normal(0, 0.05, (144, 3))
+    onnx.save(onnx_cases.build(body, (1, 8, 8), k=(4, 1, 3, 3), w=w), folder / "teacher.onnx")
+    np.savez(folder / "pictures.npz", x=onnx_cases.rows((1, 8, 8), 150), y=np.arange(150) % 3)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def user(folder):
+    """Run the command line of a wheel, away from the checkout, with no program on the PATH but ssh."""
+    site, tools = folder / "wheel", folder / "tools"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site]
+    subprocess.run([*install, Path(__file__).parents[2]], check=True)
+    tools.mkdir()
+    (tools / "ssh").symlink_to(shutil.which("ssh"))
+    own = {"PYTHONPATH": str(site), "PATH": str(tools), "XDG_STATE_HOME": str(folder / "state")}
+
+    def run(*words):
+        command = [sys.executable, "-m", "edge_teach", *map(str, words), "--json"]
+        done = subprocess.run(command, cwd=folder, env={**os.environ, **own}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def built(user):
+    return user("bundle", "--board", "tx2", "--out", "bundle", "--include", "teacher.onnx")
+
+
+@pytest.fixture(scope="module")
+def machine(folder):
+    return emulator.build(folder / "emulator")
+
+
+@pytest.fixture(scope="module")
+def deploy(folder, user, machine):
+    root, wrapper = machine
+    with sshd.serve(folder, wrapper) as server:
+        yield lambda *words: user("deploy", "board", "--ssh-args", server.ssh_args, "--root", root, *words)
+
+
+@pytest.fixture(scope="module")
+def deployed(deploy):
+    return deploy("--include", "teacher.onnx")
+
+
+@pytest.fixture
+def on_board(deploy, deployed, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return lambda *words: deploy("--", *words)
+
+
+def test_the_bundle_is_small_and_needs_nothing_newer_than_jetpack_4(built, folder):
+    manifest = read_manifest(folder / "bundle")
+    assert built["size_bytes"] < 450e6 and "cp39" in built["notice"]
+    assert not [name for name in manifest.files if re.match("site/(torch|matplotlib|pip)", name)]
+    needed = set()
+    for name in manifest.files:
+        content = (folder / "bundle" / name).read_bytes()
+        assert os.fsencode(folder) not in content, name
+        if content.startswith(b"\x7fELF"):
+            assert content[18] == 183, name  # EM_AARCH64
+            needed.update(re.findall(rb"\0(GLIBC|GLIBCXX|CXXABI)_([\d.]+)(?=\0)", content))
+    ubuntu_18_04 = {b"GLIBC": [2, 27], b"GLIBCXX": [3, 4, 25], b"CXXABI": [1, 3, 11]}
+    assert needed and not [(lib, v) for lib, v in needed if [*map(int, v.split(b"."))] > ubuntu_18_04[lib]]
+
+
+def test_deploy_detects_the_board_and_builds_the_same_bundle(built, deployed):
+    assert deployed["bundle"]["id"] == built["id"]
+    checkup = json.loads(Path(deployed["launcher"]).with_name("checkup.json").read_text())
+    assert (checkup["board"]["profile"], checkup["offline_cores"]) == ("tx2", [1, 2])
+    assert (checkup["onnx_runtime"]["version"], checkup["onnx_runtime"]["providers"]) == ("1.11.0", ["cpu"])
+
+
+def test_the_emulator_is_a_tx2_without_its_denver_cores(built, folder, machine):
+    script = "import os, platform; print(platform.machine(), os.confstr('CS_GNU_LIBC_VERSION'), "
+    script += "open('/sys/devices/system/cpu/online').read().strip())"
+    said = subprocess.check_output([machine[1], folder / "bundle/python/bin/python3.9", "-IBc", script])
+    assert said.decode() == "aarch64 glibc 2.17 0,3-5\n"
+
+
+def test_teach_agrees_with_the_host(on_board, deployed):
+    kernels = sorted(Path(deployed["launcher"]).parent.glob("site/edge_teach/**/*.nbc"))
+    there = on_board("teach", "table.csv", "--method", "imt", "--steps", 40, "--out", "run")
+    edge_teach.teach("table.csv", method="imt", steps=40, out="local")
+    assert there["versions"]["numba"] == "0.58.1"
+    assert Path("run/lesson.csv").read_text() == Path("local/lesson.csv").read_text()
+    np.testing.assert_allclose(np.load("run/weights.npy"), np.load("local/weights.npy"), atol=1e-3)
+    assert kernels and kernels == sorted(Path(deployed["launcher"]).parent.glob("site/edge_teach/**/*.nbc"))
+
+
+def test_score_agrees_with_the_host(on_board):
+    on_board("score", "pictures.npz", "--teacher", "teacher.onnx", "--out", "scores.npy")
+    here = edge_teach.score("pictures.npz", teacher="teacher.onnx")
+    np.testing.assert_allclose(np.load("scores.npy"), here.scores, rtol=1e-4)
+
+
+def test_select_agrees_with_the_host(on_board):
+    on_board("select", "pictures.npz", "--teacher", "teacher.onnx", "--keep", 0.2, "--out", "kept")
+    edge_teach.select("pictures.npz", teacher="teacher.onnx", keep=0.2, out="kept-here")
+    assert len(np.load("kept/rows.npy")) == 30
+    np.testing.assert_array_equal(np.load("kept/rows.npy"), np.load("kept-here/rows.npy"))
+
+
+def test_bench_agrees_with_the_host_and_reads_the_rails(on_board):
+    options = {"method": "lst,imt,lst-paper,sgd", "until": 0.5, "repeats": 1}
+    words = [f"--{name}={value}" for name, value in options.items()]
+    there = on_board("bench", "table.csv", *words, "--settle=0", "--window=4.5")
+    here = edge_teach.bench("table.csv", **options)
+    assert there["board"]["mode"]["name"] == "MAXP_CORE_ARM"
+    for emulated, native in zip(there["methods"], here.methods):
+        assert emulated["reached"] and emulated["steps"] == pytest.approx(native.steps, rel=0.1)
+        assert emulated["step_j"]["mean"] / emulated["step_s"]["mean"] == pytest.approx(3.14, rel=0.01)
