@@ -85,4 +85,4 @@ def connect(host: str, folder: str, ssh_args: str | Sequence[str] = ()) -> Itera
         try:
             yield Ssh(host, folder, options)
         finally:
-            subprocess.run(["ssh", f"-S{sockets}/ssh", "-Fnone", "-Oexit", "board"], capture_output=True)
+            subprocess.run(["ssh", f"-S{sockets}/ssh", "-F/dev/null", "-Oexit", "board"], capture_output=True)

@@ -80,7 +80,8 @@ def deploy(
         elif resume or stop:
             run = remote_run.resume(ssh, survey(ssh), stop, say)
         else:
-            wanted.check_board(host, remote.board)
+            if not other_work:  # before anything is written on a machine that may be the wrong one
+                wanted.check_board(host, remote.board)
             ssh.ask("idle")
             if mode is not None:
                 remote = set_mode(ssh, root, board, remote, mode)

@@ -51,13 +51,15 @@ class Wanted:
         return any([self.bundle, self.jetpack, self.gpu_wheel, self.cpu, self.include])
 
     def check_board(self, host: str, board: Board) -> None:
-        if not (board.profile and (board.jetpack or self.jetpack or self.bundle)):
+        known = board.profile, board.jetpack or self.jetpack
+        if not (any(known) if self.bundle else all(known)):
             raise EdgeTeachError(
                 f"{host} is not recognised as a Jetson. Check the host's name, or give --board and --jetpack."
             )
 
 
 def install(ssh: Ssh, wanted: Wanted, board: Board, root: str, say: Say) -> Installed:
+    wanted.check_board(ssh.host, board)
     if wanted.bundle:
         folder = Path(wanted.bundle).expanduser()
         _keep_the_gpu(ssh, wanted.cpu or bool(read_manifest(folder).gpu_wheel))

@@ -1,5 +1,6 @@
 """The whole TX2 bundle: built by an installed wheel, deployed through sshd, and run as Cortex-A57 code."""
 
+import importlib.metadata
 import json
 import os
 import re
@@ -14,9 +15,13 @@ import onnx
 import onnx_cases
 import pytest
 import sshd
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import edge_teach
+from edge_teach.boards.jetpack import jetpacks
 from edge_teach.boards.manifest import read_manifest
+from edge_teach.boards.profile import DEVICES
 
 
 @pytest.fixture(scope="module")
@@ -113,11 +118,13 @@ def test_the_emulator_is_a_tx2_without_its_denver_cores(built, folder, machine):
 
 def test_teach_agrees_with_the_host(on_board, deployed):
     kernels = sorted(Path(deployed["launcher"]).parent.glob("site/edge_teach/**/*.nbc"))
-    there = on_board("teach", "table.csv", "--method", "imt", "--steps", 40, "--out", "run")
-    edge_teach.teach("table.csv", method="imt", steps=40, out="local")
+    # One teacher for both: each release of scikit-learn fits a slightly different one.
+    np.save("w.npy", edge_teach.teach("table.csv", steps=500).weights)
+    there = on_board("teach", "table.csv", "--teacher=w.npy", "--steps=40", "--out=run")
+    edge_teach.teach("table.csv", teacher="w.npy", steps=40, out="local")
     assert there["versions"]["numba"] == "0.58.1"
     assert Path("run/lesson.csv").read_text() == Path("local/lesson.csv").read_text()
-    np.testing.assert_allclose(np.load("run/weights.npy"), np.load("local/weights.npy"), atol=1e-3)
+    np.testing.assert_allclose(np.load("run/weights.npy"), np.load("local/weights.npy"), atol=1e-4)
     assert kernels and kernels == sorted(Path(deployed["launcher"]).parent.glob("site/edge_teach/**/*.nbc"))
 
 
@@ -137,9 +144,24 @@ def test_select_agrees_with_the_host(on_board):
 def test_bench_agrees_with_the_host_and_reads_the_rails(on_board):
     options = {"method": "lst,imt,lst-paper,sgd", "until": 0.5, "repeats": 1}
     words = [f"--{name}={value}" for name, value in options.items()]
-    there = on_board("bench", "table.csv", *words, "--settle=0", "--window=4.5")
+    # The replica's sensor does not lag, which allows short windows.
+    Path("quick.toml").write_text((DEVICES / "tx2.toml").read_text().replace("lag_s = 0.43", "lag_s = 0"))
+    there = on_board("bench", "table.csv", *words, "--board=quick.toml", "--settle=0", "--window=0.6")
     here = edge_teach.bench("table.csv", **options)
     assert there["board"]["mode"]["name"] == "MAXP_CORE_ARM"
     for emulated, native in zip(there["methods"], here.methods):
         assert emulated["reached"] and emulated["steps"] == pytest.approx(native.steps, rel=0.1)
         assert emulated["step_j"]["mean"] / emulated["step_s"]["mean"] == pytest.approx(3.14, rel=0.01)
+
+
+@pytest.mark.parametrize(("jetpack", "tag"), [("5", "38"), ("6", "310")])
+def test_the_pins_of_later_jetpacks_exist_and_are_complete(user, folder, jetpack, tag):
+    user("bundle", "--board", "agx-orin", "--jetpack", jetpack, "--out", jetpack)
+    site, target = folder / jetpack / "site", jetpacks()[jetpack]
+    assert list(site.glob(f"numba/*.cpython-{tag}-aarch64-linux-gnu.so"))
+    board = {"python_version": target.python, "python_full_version": target.python, "extra": ""}
+    for library in importlib.metadata.distributions(path=[str(site)]):
+        for needed in map(Requirement, library.requires or []):
+            name = canonicalize_name(needed.name)
+            if name not in ("coloredlogs", "sympy") and (not needed.marker or needed.marker.evaluate(board)):
+                assert target.pins[name] in needed.specifier, library.metadata["Name"]
