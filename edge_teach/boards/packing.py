@@ -17,6 +17,7 @@ from edge_teach.files import PathLike, walk
 
 LAUNCHER = "edge-teach"
 SITE = "site"
+_PACKAGE = Path(edge_teach.__file__).parent
 
 # -I and -S keep the board's own packages out. No variable is set, so a measured command inherits none.
 _LAUNCHER = """#!/bin/sh
@@ -60,7 +61,7 @@ def pack(
 ) -> Manifest:
     """Finish a folder that holds the libraries."""
     package, unused = folder / SITE / "edge_teach", shutil.ignore_patterns("__pycache__", "devices", ".*")
-    shutil.copytree(Path(edge_teach.__file__).parent, package, ignore=unused)
+    shutil.copytree(_PACKAGE, package, ignore=unused)
     shutil.copytree(DEVICES, package / "boards/devices", ignore=unused)
     for name, source in data.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -77,3 +78,11 @@ def pack(
     packed = Manifest(edge_teach.__version__, board, jetpack.name, jetpack.python, gpu_wheel, pins, files)
     (folder / manifest.NAME).write_bytes(packed.to_json())
     return packed
+
+
+def holds_this_code(packed: Manifest) -> bool:
+    """A checkout changes without a new version number, so the sources are compared."""
+    return all(
+        packed.files.get(f"{SITE}/{path.relative_to(_PACKAGE.parent).as_posix()}") == Entry.of(path)
+        for path in _PACKAGE.rglob("*.py")
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,7 @@ def bundle(
     out: PathLike,
     jetpack: str | None = None,
     gpu_wheel: PathLike | None = None,
-    include: Sequence[PathLike] = (),
+    include: PathLike | Sequence[PathLike] = (),
     say: Say = lambda stage: None,
 ) -> Bundle:
     """Build a bundle in ``out``, which is new, empty or an earlier bundle."""
@@ -47,7 +48,10 @@ def bundle(
     from edge_teach.boards.libraries import install_python, install_wheels
 
     profile, folder = load_profile(board), Path(out).expanduser().resolve()
-    named = [Path(each).expanduser() for each in include]
+    named = [
+        Path(each).expanduser()
+        for each in ([include] if isinstance(include, (str, os.PathLike)) else include)
+    ]
     target = choose_jetpack(profile, jetpack)
     data = data_files([file for path in named for file in [path, *companions(path)]])
     _check_replaceable(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import edge_teach
-from edge_teach.boards.manifest import read_manifest
+from edge_teach.boards.manifest import NAME, read_manifest
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.workflows.bundle import Say
@@ -17,6 +17,8 @@ from edge_teach.workflows.doctor import Checkup, doctor
 def commission(*, root: PathLike = "/", say: Say = lambda stage: None) -> Checkup:
     """Raise unless the bundle that this code runs from works here. Lesser problems are in the checkup."""
     folder = Path(edge_teach.__file__).parents[2]
+    if not (folder / NAME).is_file():
+        raise EdgeTeachError("This edge-teach is not a bundle's. Run DIR/edge-teach commission on the board.")
     manifest = read_manifest(folder)
     say("Verifying the files")
     manifest.verify(folder)

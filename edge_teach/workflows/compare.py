@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Sequence
@@ -44,7 +45,7 @@ class Comparison:
 
 def compare(records: PathLike | Sequence[PathLike]) -> Comparison:
     """``records`` are files, or folders whose .json files are read."""
-    paths = _files(records if isinstance(records, (list, tuple)) else [records])  # type: ignore[list-item]
+    paths = _files([records] if isinstance(records, (str, os.PathLike)) else records)
     distinct = len({path.stem for path in paths}) == len(paths)
     rows, warnings, tasks = [], [], {}
     for path in paths:

@@ -50,7 +50,7 @@ def deploy(
     jetpack: str | None = None,
     gpu_wheel: PathLike | None = None,
     cpu: bool = False,
-    include: Sequence[PathLike] = (),
+    include: PathLike | Sequence[PathLike] = (),
     mode: str | int | None = None,
     allow_sensors: bool = False,
     rollback: bool = False,
@@ -71,6 +71,8 @@ def deploy(
         raise EdgeTeachError("--rollback, --resume and --stop each work alone. Leave out the rest.")
     if not root.startswith("/"):
         raise EdgeTeachError(f"--root is {root!r}. Give an absolute path on the board.")
+    if isinstance(command, str):
+        raise EdgeTeachError('The command is one string. Give a list, such as ["bench", Path("pool.csv")].')
     check_outputs(command)
     installed = run = None
     with connect(host, _from_home(dir), ssh_args) as ssh:

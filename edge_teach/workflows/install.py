@@ -36,7 +36,7 @@ class Wanted:
     jetpack: str | None
     gpu_wheel: PathLike | None
     cpu: bool
-    include: Sequence[PathLike]
+    include: PathLike | Sequence[PathLike]
 
     def __post_init__(self) -> None:
         if self.bundle and any([self.jetpack, self.gpu_wheel, self.include]):

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, Sequence
 
-from edge_teach import __version__
 from edge_teach.boards.manifest import stays_inside
+from edge_teach.boards.packing import holds_this_code
 from edge_teach.boards.ssh import Disconnected, Ssh
 from edge_teach.boards.store import Survey, send
 from edge_teach.errors import EdgeTeachError
@@ -55,8 +55,8 @@ def sending(say: Say) -> Callable[[int], None]:
 
 
 def run(ssh: Ssh, found: Survey, command: Sequence[Argument], say: Say) -> Finished:
-    if found.manifest and found.manifest.edge_teach != __version__:
-        say(printable(f"{ssh.host} has edge-teach {found.manifest.edge_teach}, and this host {__version__}."))
+    if found.manifest and not holds_this_code(found.manifest):
+        say(f"{ssh.host} has another edge-teach than this host. Update it with: edge-teach deploy {ssh.host}")
     placed = place(command, found)
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
     send(ssh, found, f"runs/{run_id}/work", placed.files, sending(say))
@@ -64,7 +64,10 @@ def run(ssh: Ssh, found: Survey, command: Sequence[Argument], say: Say) -> Finis
     write_whole(
         _note(run_id), json.dumps({"format_version": FORMAT_VERSION, "outputs": placed.outputs}).encode()
     )
-    ssh.ask("start", run_id, *placed.arguments)
+    try:
+        ssh.ask("start", run_id, *placed.arguments)
+    except Disconnected as error:
+        raise EdgeTeachError(f"{error} The run may have started, so try --resume first.") from error
     say(f"Running on {ssh.host}. If you leave, it goes on: --resume waits for it, and --stop ends it.")
     return _finish(ssh, run_id, say)
 

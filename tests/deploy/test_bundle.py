@@ -20,6 +20,7 @@ from edge_teach.boards import libraries
 from edge_teach.boards.gpu_wheel import fetch_gpu_wheel
 from edge_teach.boards.jetpack import choose_jetpack, jetpacks
 from edge_teach.boards.manifest import read_manifest
+from edge_teach.boards.packing import holds_this_code
 from edge_teach.boards.profile import load_profile
 
 HOST_ONLY = {"pip", "py-rattler", "matplotlib", "onnxruntime-gpu"}
@@ -124,6 +125,13 @@ def test_the_manifest_covers_every_file_and_finds_a_change(build):
     Path("out/data/photos/cat/1.png").write_text("2\n")
     with pytest.raises(EdgeTeachError, match=r"1\.png' is missing, or differs"):
         manifest.verify(Path("out"))
+
+
+def test_other_code_of_the_same_release_is_noticed(small_bundle):
+    manifest = read_manifest(small_bundle())
+    assert holds_this_code(manifest)
+    manifest.files["site/edge_teach/errors.py"] = manifest.files["start.py"]
+    assert not holds_this_code(manifest)
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "start.py"])
