@@ -31,7 +31,8 @@ def read_command(words: List[str], commands: Dict[str, Any]) -> List[Argument]:
             return word
         if "Path" in str(declared[parameter.name].annotation):
             return Path(word)
-        return Path(word) if "FILE" in (parameter.metavar or "") and os.path.isfile(word) else word
+        may_be_file = "FILE" in (parameter.metavar or "") or word.endswith(".npy")  # --label takes one
+        return Path(word) if may_be_file and os.path.isfile(word) else word
 
     read: List[Argument] = [name]
     for word in rest:

@@ -156,4 +156,8 @@ def _keep(files: dict[str, bytes], there: str, local: Path) -> bool:
         record = json.loads(inside.pop(RECORD))
         write_run(local, {name: inside[name] for name in record["files"]}, record)
         return True
-    return False
+    for name, content in inside.items():  # what a failed run saved, such as select's scores
+        if not (local / name).exists():
+            local.mkdir(parents=True, exist_ok=True)
+            write_whole(local / name, content)
+    return bool(inside)

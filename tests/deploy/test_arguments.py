@@ -35,6 +35,7 @@ EMPTY = Survey("/board", 0, None, None, [], None)
             "measure -- /bin/sh w.npy bench --out",
             ["measure", "--", "/bin/sh", Path("w.npy"), "bench", "--out"],
         ),
+        ("bench --label w.npy", ["bench", "--label", Path("w.npy")]),
         ("export w.npy", None),
     ],
 )

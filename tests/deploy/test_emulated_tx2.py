@@ -22,6 +22,7 @@ import edge_teach
 from edge_teach.boards.jetpack import jetpacks
 from edge_teach.boards.manifest import read_manifest
 from edge_teach.boards.profile import DEVICES
+from edge_teach.teaching.methods import METHODS
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +143,7 @@ def test_select_agrees_with_the_host(on_board):
 
 
 def test_bench_agrees_with_the_host_and_reads_the_rails(on_board):
-    options = {"method": "lst,imt,lst-paper,sgd", "until": 0.5, "repeats": 1}
+    options = {"method": ",".join(METHODS), "until": 0.5, "repeats": 1}
     words = [f"--{name}={value}" for name, value in options.items()]
     # The replica's sensor does not lag, which allows short windows.
     Path("quick.toml").write_text((DEVICES / "tx2.toml").read_text().replace("lag_s = 0.43", "lag_s = 0"))

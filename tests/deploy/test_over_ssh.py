@@ -188,6 +188,17 @@ def test_arguments_stay_text_and_stray_results_are_kept(board, cli):
     assert kept.read_text() == said.stdout and str(kept.parent) in said.stderr
 
 
+def test_what_a_failed_run_saved_comes_home(board):
+    script = 'mkdir "$0"; echo new > "$0/scores.npz"; echo new > "$0/mine"; exit 1'
+    replicas.write("out", {"mine": "old"})
+    run = board.deploy("measure", "--", "sh", "-c", script, edge_teach.Output("out")).run
+    assert run.exit_status == 1
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {
+        "mine": "old\n",
+        "scores.npz": "new\n",
+    }
+
+
 def _long_run(here):
     wait = 'echo early >&2; timeout 100 sh -c \'until [ -e "$0/go" ]; do sleep 0.1; done\' "$0"'
     return "measure", "--", "sh", "-c", f"{wait}; echo late >&2; echo result", str(here)
