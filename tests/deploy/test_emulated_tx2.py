@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import onnx_cases
 import pytest
+import replicas
 import sshd
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -21,7 +22,7 @@ from packaging.utils import canonicalize_name
 import edge_teach
 from edge_teach.boards.jetpack import jetpacks
 from edge_teach.boards.manifest import read_manifest
-from edge_teach.boards.profile import DEVICES
+from edge_teach.runtime import Session
 from edge_teach.teaching.methods import METHODS
 
 
@@ -35,9 +36,13 @@ def folder(proofs, tmp_path_factory):
         folder / "table.csv", rows, "%g", ",", header=",".join(f"c{n}" for n in range(22)), comments=""
     )
     body = "c = Conv(x, k) r = Relu(c) f = Flatten(r) out = MatMul(f, w)"
-    w = random.normal(0, 0.05, (144, 3))
+    w = random.normal(0, 0.3, (4, 36, 3))
+    w = (w - w.mean(axis=1, keepdims=True)).reshape(144, 3)  # so that no class is favoured
     onnx.save(onnx_cases.build(body, (1, 8, 8), k=(4, 1, 3, 3), w=w), folder / "teacher.onnx")
-    np.savez(folder / "pictures.npz", x=onnx_cases.rows((1, 8, 8), 150), y=np.arange(150) % 3)
+    pictures = onnx_cases.rows((1, 8, 8), 150)
+    [logits] = Session((folder / "teacher.onnx").read_bytes(), "cpu").run({"x": pictures})
+    wrong = np.arange(150) % 10 == 0
+    np.savez(folder / "pictures.npz", x=pictures, y=(logits.argmax(axis=1) + wrong) % 3)
     return folder
 
 
@@ -142,17 +147,25 @@ def test_select_agrees_with_the_host(on_board):
     np.testing.assert_array_equal(np.load("kept/rows.npy"), np.load("kept-here/rows.npy"))
 
 
-def test_bench_agrees_with_the_host_and_reads_the_rails(on_board):
-    options = {"method": ",".join(METHODS), "until": 0.5, "repeats": 1}
-    words = [f"--{name}={value}" for name, value in options.items()]
-    # The replica's sensor does not lag, which allows short windows.
-    Path("quick.toml").write_text((DEVICES / "tx2.toml").read_text().replace("lag_s = 0.43", "lag_s = 0"))
-    there = on_board("bench", "table.csv", *words, "--board=quick.toml", "--settle=0", "--window=0.6")
+def test_bench_agrees_with_the_host_on_every_method(on_board, tmp_path):
+    no_meter = replicas.write(tmp_path, {"etc/hostname": "tx2"})  # which keeps the windows short
+    options = {"method": ",".join(METHODS), "until": 0.5, "repeats": 1, "root": no_meter}
+    there = on_board("bench", "table.csv", *(f"--{name}={value}" for name, value in options.items()))
     here = edge_teach.bench("table.csv", **options)
-    assert there["board"]["mode"]["name"] == "MAXP_CORE_ARM"
-    for emulated, native in zip(there["methods"], here.methods):
-        assert emulated["reached"] and emulated["steps"] == pytest.approx(native.steps, rel=0.1)
-        assert emulated["step_j"]["mean"] / emulated["step_s"]["mean"] == pytest.approx(3.14, rel=0.01)
+    assert all(method["reached"] for method in there["methods"])
+    steps = [method.steps for method in here.methods]
+    assert [method["steps"] for method in there["methods"]] == pytest.approx(steps, rel=0.1)
+
+
+def test_bench_reads_the_boards_rails(on_board):
+    words = "pool.npz --teacher=w.npy --raw --method=lst --until=0.5 --repeats=1 --settle=0 --window=5"
+    x = np.random.default_rng(0).normal(size=(200, 20))
+    np.savez("pool.npz", x=x, y=x.sum(axis=1))
+    np.save("w.npy", np.ones(20))
+    there = on_board("bench", *words.split())
+    [lst] = there["methods"]
+    assert there["board"]["mode"]["name"] == "MAXP_CORE_ARM" and lst["energy_reason"] is None
+    assert lst["step_j"]["mean"] / lst["step_s"]["mean"] == pytest.approx(3.14, rel=0.01)
 
 
 @pytest.mark.parametrize(("jetpack", "tag"), [("5", "38"), ("6", "310")])
