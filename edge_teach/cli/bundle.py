@@ -14,7 +14,9 @@ from edge_teach.report.deployment import bundle_text
 from edge_teach.report.record import run_record
 
 GPU_WHEEL = Option(None, metavar="FILE|URL", help="NVIDIA's onnxruntime-gpu wheel.  [default: the CPU build]")
-INCLUDE = Option(None, help="A model, a pool or a folder to put in the bundle's data/. It can be repeated.")
+INCLUDE = Option(
+    None, metavar="PATH", help="A model, a pool or a folder to put in the bundle's data/. It can be repeated."
+)
 
 
 def say(stage: str) -> None:

@@ -20,7 +20,7 @@ def deploy(
     context: typer.Context,
     host: str = Argument(..., help="As for ssh: a name from ~/.ssh/config, or user@address."),
     command: Optional[List[str]] = Argument(
-        None, metavar="[-- COMMAND...]", help="An edge-teach command to run there, with local files."
+        None, metavar="-- COMMAND", help="An edge-teach command to run there, with local files."
     ),
     gpu_wheel: Optional[str] = GPU_WHEEL,
     cpu: bool = Option(False, "--cpu", help="Replace a GPU build with the CPU build."),
