@@ -31,6 +31,7 @@ NOISES = {"cifar10": (*FLIPS, "human", "imbalance"), "mnist": (*FLIPS, "imbalanc
 TARGETS = [
     *(("cifar10", noise, 0.05) for noise in ("flips40", "clean")),
     *(("cifar10", noise, 0.2) for noise in ("imbalance", "flips40", "human", "clean")),
+    ("mnist", "flips40", 0.05),
     *(("mnist", noise, 0.2) for noise in ("flips40", "clean", "imbalance")),
 ]
 SET_UP = """In brackets are the paper's figures. It trains ResNet-18 teachers and students for 100 or 200

@@ -5,7 +5,7 @@ import selection_pools as pools
 import selection_students as students
 import torch
 from torch.func import functional_call
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 
 import edge_teach
 from edge_teach.selection.choice import TooFewRows
@@ -59,19 +59,22 @@ def _nimt(case):
 
 
 def _imt(settings, name, case):
-    """Eq. 2 to first order, as a row has a hundredth of a step: the largest <θ − θ*, ∇ℓ>.
+    """Eq. 2: the largest 2 <θ − θ*, ∇ℓ> − η ‖∇ℓ‖², with the norm taken over the last layer.
 
     That needs a θ* of the student's shape, so one is trained on all the clean rows, from seed 0's start.
     """
     count = len(pools.pictures(settings, name)[0])
-    best = dict(
-        pools.trained(settings, name, settings.student, count, settings.steps(name, count)).named_parameters()
-    )
+    target = pools.trained(settings, name, settings.student, count, settings.steps(name, count))
+    best = dict(target.named_parameters())
 
     def pick(module, rows):
         x, y = students.inputs(case.x[rows]), torch.tensor(case.evidence.labels[rows], device=students.DEVICE)
         nearer = {key: value.lerp(best[key], NUDGE) for key, value in module.named_parameters()}
-        now, then = module(x), functional_call(module, nearer, x)
-        return cross_entropy(now, y, reduction="none") - cross_entropy(then, y, reduction="none")
+        nearer.update((key, value.clone()) for key, value in module.named_buffers())
+        features = module.train()[:-1](x)  # with running statistics, the student never leaves chance
+        now, then = module[-1](features), functional_call(module, nearer, x)
+        gain = (cross_entropy(now, y, reduction="none") - cross_entropy(then, y, reduction="none")) / NUDGE
+        norm = (now.softmax(1) - one_hot(y, 10)).square().sum(1) * (features.square().sum(1) + 1)
+        return 2 * gain - students.STEP_SIZE * norm
 
     return pick

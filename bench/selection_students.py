@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[1] / "export"))
 import networks
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-BATCH_SIZE = 100
+BATCH_SIZE, STEP_SIZE = 100, 0.1
 MEAN, STD = 0.45, 0.25  # of pixels from 0 to 1
 
 
@@ -56,7 +56,7 @@ def train(network, x, y, steps, seed, pick=None, keep=1.0):
     """
     module = new(network, x, seed)
     x, y = torch.as_tensor(x), torch.as_tensor(y)
-    optimiser = torch.optim.SGD(module.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4, fused=True)
+    optimiser = torch.optim.SGD(module.parameters(), STEP_SIZE, momentum=0.9, weight_decay=5e-4, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     windows = nn.functional.pad(x, (0, 0, 2, 2, 2, 2)).unfold(1, x.shape[1], 1).unfold(2, x.shape[2], 1)
     windows = windows.permute(0, 1, 2, 4, 5, 3)  # each picture, shifted by up to two pixels

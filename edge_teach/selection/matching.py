@@ -74,7 +74,7 @@ def unknown_classes(counts: np.ndarray, outputs: int, labels: np.ndarray, points
     """
     sizes, hits = counts.sum(axis=1), np.diag(counts)
     elsewhere = (counts.sum(axis=0) - hits) / np.maximum(counts.sum() - sizes, 1)
-    recognised = (hits > sizes / 2) | (binom.sf(hits - 1, sizes, elsewhere) < _FLUKE)
+    recognised = (hits == counts.max(axis=1)) | (binom.sf(hits - 1, sizes, elsewhere) < _FLUKE)
     unknown = (sizes > 0) & ~recognised
     doubtful = np.flatnonzero((unknown & (sizes >= _ENOUGH) & (sizes < sizes.sum()))[:outputs])
     if len(doubtful):

@@ -126,6 +126,12 @@ def test_a_class_that_the_teacher_does_not_know_is_never_pruned(prune, has_outpu
     assert np.sum(labels[result.rows] == 4) >= 75
 
 
+def test_a_class_of_a_few_rows_is_known_if_the_teacher_names_it_most():
+    x, _, labels = blobs((4,) * 5)
+    x[:2] = x[[4, 8]]
+    assert select(scores=evidence(x, labels), keep=0.5).unknown_classes == []
+
+
 def test_a_pool_may_use_a_few_of_the_teachers_classes():
     x, truth, labels = blobs((300, 300), 0.2)
     result = select(scores=evidence(x, labels, np.hstack([4 * x, np.full((600, 300), -9)])), keep=0.3)
