@@ -30,7 +30,7 @@ from edge_teach.teaching.numpy_imt import NumpyImt
 from edge_teach.workflows.prepare import prepare
 
 SEEDS = range(5)
-UNTUNED = [  # never used to choose a constant
+UNTUNED = [  # the index was not tuned on these
     Case("cpusmall", "tables/cpusmall_scale", "squared", 0.05, 0.05, 3000, "small"),
     Case("cal_housing", "tables/cal_housing.data", "squared", 0.05, 0.05, 3000, "small"),
     Case("cifar-softmax", "images/cifar10_20k.npz", "softmax", 2, 0.1, 300),
