@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.files import sha256_of
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
@@ -24,11 +25,7 @@ class Entry:
 
     @classmethod
     def of(cls, path: Path, executable: bool = False) -> Entry:
-        digest = hashlib.sha256()
-        with path.open("rb") as file:
-            for block in iter(lambda: file.read(1 << 20), b""):
-                digest.update(block)
-            return cls(digest.hexdigest(), file.tell(), executable)
+        return cls(sha256_of(path), path.stat().st_size, executable)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, npy_bytes
+from edge_teach.files import PathLike, npy_bytes, sha256_of
 from edge_teach.report.folder import check_folder, write_run
 from edge_teach.report.record import run_record
 from edge_teach.workflows.lesson_file import read_lesson
@@ -43,9 +42,7 @@ def replay(
     head = about["head"]
     if not head and student is not None:
         raise EdgeTeachError("This lesson holds its linear student's first weights. Leave out --student.")
-    if head and (
-        student is None or hashlib.sha256(Path(student).read_bytes()).hexdigest() != head["student_sha256"]
-    ):
+    if head and (student is None or sha256_of(student) != head["student_sha256"]):
         raise EdgeTeachError(
             f"This lesson holds the features of one model, {Path(head['student']).name!r} with SHA-256 "
             f"{head['student_sha256'][:12]}..., and suits no other. Give that file as --student."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from dataclasses import dataclass
 from typing import Sequence
@@ -10,6 +9,7 @@ from typing import Sequence
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.files import sha256_of
 from edge_teach.graphs.head import Head
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.pools.batches import Progress
@@ -48,7 +48,7 @@ class StudentModel:
         network = file.checked(row_shape)
         self.head = Head(network)
         self.classes = Classes(network.info.classes, max(self.head.outputs, 2))
-        self.digest = hashlib.sha256(file.path.read_bytes()).hexdigest()
+        self.digest = sha256_of(file.path)
 
     def load(self, provider: str, threads: int | None) -> str:
         """Load the body, and name the provider that runs it."""
