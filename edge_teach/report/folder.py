@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, TypeVar, cast
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, write_whole
 
 RECORD = "run.json"
+_Workflow = TypeVar("_Workflow", bound=Callable[..., Any])
 
 
 def check_folder(out: PathLike) -> None:
@@ -22,6 +24,18 @@ def check_folder(out: PathLike) -> None:
     nearest = next(folder for folder in (path, *path.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise EdgeTeachError(f"{nearest} is not a folder that can be written. Choose another --out.")
+
+
+def holds_out(workflow: _Workflow) -> _Workflow:
+    """For a public function that writes a run to the folder in its keyword ``out``."""
+
+    @functools.wraps(workflow)
+    def run(*given: Any, **options: Any) -> Any:
+        if options.get("out") is not None:
+            check_folder(options["out"])
+        return workflow(*given, **options)
+
+    return cast(_Workflow, run)
 
 
 def write_run(out: PathLike, files: dict[str, bytes], record: dict[str, Any]) -> Path | None:

@@ -12,10 +12,10 @@ from edge_teach.energy.meter import open_meter
 from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, sha256_of
-from edge_teach.report.folder import check_folder, write_run
+from edge_teach.report.folder import holds_out, write_run
 from edge_teach.report.record import run_record
 from edge_teach.workflows.lesson_file import read_lesson
-from edge_teach.workflows.taught import linear_student
+from edge_teach.workflows.linear_student import linear_student
 
 
 @dataclass(eq=False)
@@ -32,12 +32,11 @@ class Replayed:
         return run_record("replay", {k: v for k, v in vars(self).items() if k not in ("weights", "model")})
 
 
+@holds_out
 def replay(
     lesson: PathLike, *, student: PathLike | None = None, out: PathLike | None = None, root: PathLike = "/"
 ) -> Replayed:
     """``student`` is the ONNX model that the lesson was made for. A linear student's lesson needs none."""
-    if out is not None:
-        check_folder(out)
     examples, scaling, about = read_lesson(Path(lesson))
     head = about["head"]
     if not head and student is not None:

@@ -15,7 +15,7 @@ from edge_teach.energy.window import window
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.pools.batches import Progress
-from edge_teach.report.folder import check_folder, write_run
+from edge_teach.report.folder import holds_out, write_run
 from edge_teach.report.selection import rows_csv, selection_record, suspects_csv
 from edge_teach.selection.choice import TooFewRows, choose, choose_as_paper, rows_in
 from edge_teach.selection.evidence import Evidence
@@ -63,6 +63,7 @@ class Selection:
         return selection_record(self)
 
 
+@holds_out
 def select(
     pool: Any = None,
     *,
@@ -97,8 +98,6 @@ def select(
         raise EdgeTeachError("The teacher has nothing to score. Give a pool.")
     if teacher is None and (layers or any(value is not None for value in model_options.values())):
         raise EdgeTeachError("Saved scores cannot follow options about the teacher. Leave those out.")
-    if out is not None:
-        check_folder(out)
     meter = open_meter(root)
     running: dict[str, Any] = {"batch_size": batch_size, "provider": provider, "threads": threads}
     running.update(label=label, root=root, progress=progress)

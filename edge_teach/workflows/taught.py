@@ -19,6 +19,7 @@ from edge_teach.teaching.evaluation import Result
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.lesson import Lesson
 from edge_teach.workflows.lesson_file import lesson_bytes
+from edge_teach.workflows.linear_student import linear_student
 
 
 @dataclass(frozen=True)
@@ -127,12 +128,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
-
-
-def linear_student(weights: np.ndarray, scaling: Scaling, record: dict[str, Any]) -> bytes:
-    from edge_teach.graphs.linear import linear_model
-    from edge_teach.graphs.metadata import ModelInfo
-
-    layout = {name: value for name, value in record["schema"].items() if name != "width"}
-    info = ModelInfo(classes=record["classes"], loss=record["loss"], **layout)
-    return linear_model(np.atleast_2d(weights), scaling.centre, info)

@@ -13,7 +13,7 @@ from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.pools.batches import Progress
-from edge_teach.report.folder import check_folder
+from edge_teach.report.folder import holds_out
 from edge_teach.teaching.goal import DEFAULT_GOAL, Goal, make_goal
 from edge_teach.teaching.threads import blas_threads
 from edge_teach.workflows.prepare import Prepared, check_options, prepare
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 MOST_BATCH = 4096
 
 
+@holds_out
 def teach(
     pool: Any,
     *,
@@ -71,8 +72,6 @@ def teach(
     _only_for("a linear student", not is_head, loss=loss, raw=raw or None)
     if is_head and not (_is_onnx(student) and (teacher is None or _is_onnx(teacher))):
         raise EdgeTeachError("An ONNX network goes with another: give both --student and --teacher as .onnx.")
-    if out is not None:
-        check_folder(out)
     stages = Stages(open_meter(root, board, rails, calibration))
 
     def run(prepared: Prepared, default: Goal = DEFAULT_GOAL) -> Taught:
