@@ -1,6 +1,6 @@
-"""Teaching beside NumPy IMT, on one thread. Prints Markdown tables.
+"""Teaching beside NumPy IMT and the peers. Prints Markdown tables.
 
-    python bench/teaching.py DATA [--only a9a,w8a] [--parts kernels,defaults,process]
+    python bench/teaching.py DATA [--only a9a,w8a] [--parts kernels,peers] [--threads N]
 
 DATA holds the public pools that cases.py names.
 """
@@ -8,43 +8,36 @@ DATA holds the public pools that cases.py names.
 from __future__ import annotations
 
 import argparse
-import json
 import logging
 import math
 import platform
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Callable
 
 import numpy as np
 from cases import CASES, Case, generated
-from tables import header, row
-from threadpoolctl import threadpool_info, threadpool_limits
+from tables import header, row, times
+from threadpoolctl import threadpool_info
 
 import edge_teach
 from edge_teach.report.teaching import seconds
+from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.numpy_imt import NumpyImt
+from edge_teach.teaching.threads import blas_threads
 from edge_teach.workflows.prepare import prepare
 
 SEEDS = range(5)
+RERANKINGS = (0, 16), (8, 8), (16, 16), (32, 32), (64, 64)  # recent winners, and uniform draws
+FAISS = {"flat": "Flat", "HNSW": "HNSW16", "RaBitQ": "RaBitQfs"}
 UNTUNED = [  # the index was not tuned on these
     Case("cpusmall", "tables/cpusmall_scale", "squared", 0.05, 0.05, 3000, "small"),
     Case("cal_housing", "tables/cal_housing.data", "squared", 0.05, 0.05, 3000, "small"),
     Case("cifar-softmax", "images/cifar10_20k.npz", "softmax", 2, 0.1, 300),
 ]
-# A child reports its own peak: ru_maxrss would count the memory of the process that started it.
-CHILD = """import atexit, re, sys
-from edge_teach.cli import main
-peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-atexit.register(lambda: print(peak(), file=sys.stderr))
-main()"""
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.1f}x" if ratio < 10 else f"{ratio:.0f}x"
 
 
 def baseline(
@@ -78,42 +71,156 @@ def against(run: edge_teach.Taught, base: NumpyImt, base_s: float) -> list[str]:
     ]
 
 
-def kernels(cases: list[Case], data: Path) -> None:
-    header(
-        "Case",
-        "Shape",
+@dataclass
+class Posed:
+    """A case, and what NumPy IMT made of it."""
+
+    case: Case
+    pool: tuple
+    given: dict
+    base: NumpyImt
+    base_s: float
+
+    @classmethod
+    def of(cls, case: Case, data: Path) -> Posed:
+        x, y, teacher = case.prepared(data)
+        given = {"loss": case.loss, "teacher": teacher, "lr": case.lr, "raw": True}
+        return cls(case, (x, y), given, *baseline((x, y), case.cap, case.distance, **given))
+
+    @property
+    def name(self) -> str:
+        return self.case.name + (" †" if self.case in UNTUNED else "")
+
+    @property
+    def counts(self) -> bool:
+        """Toward the geometric means."""
+        return self.case.size == "large" and self.case.source is not None and self.case in CASES
+
+    def race(self, make: Callable[[int], Loop], limit_s: float, seeds: range = SEEDS) -> tuple[float, float]:
+        """The median seconds and relative steps to the baseline's distance. Infinite, past the limit."""
+        results = []
+        for seed in seeds:
+            loop = make(seed)
+            began = time.perf_counter()
+
+            def check(began: float = began) -> None:
+                if time.perf_counter() - began > limit_s:
+                    raise TimeoutError
+
+            try:
+                reached = loop.advance(1000 * self.base.steps, self.base.distance, check) == "distance"
+            except (TimeoutError, edge_teach.EdgeTeachError):  # too slow, or diverged
+                reached = False
+            results.append(
+                (time.perf_counter() - began if reached else math.inf, loop.steps / self.base.steps)
+            )
+            if not any(math.isfinite(took) for took, _ in results) and len(results) > len(seeds) // 2:
+                break
+        return sorted(results)[len(results) // 2]
+
+
+def mean(ratios: list[float]) -> str:
+    return times(statistics.geometric_mean(ratios))
+
+
+def kernels(cases: list[Posed], threads: int) -> None:
+    titles = (
         "NumPy IMT: time, steps, distance",
         "`lst` loop",
         "with set-up",
         "steps",
         "`imt` loop",
         "with set-up",
-        "`sgd` loop",
     )
+    header("Case", "Shape", *titles)
     loops, wholes = [], []
-    for case in cases:
-        x, y, teacher = case.prepared(data)
-        given = {"loss": case.loss, "teacher": teacher, "lr": case.lr, "raw": True}
-        base, base_s = baseline((x, y), case.cap, case.distance, **given)
-        lst = median_run((x, y), method="lst", until=base.distance, steps=10 * base.steps, **given)
-        imt = median_run((x, y), range(3 if base_s < 3 else 1), method="imt", steps=base.steps, **given)
-        sgd = median_run((x, y), range(3), method="sgd", until=base.distance, steps=200 * base.steps, **given)
+    for posed in cases:
+        base, base_s, given = posed.base, posed.base_s, {**posed.given, "threads": threads}
+        lst = median_run(posed.pool, method="lst", until=base.distance, steps=10 * base.steps, **given)
+        imt = median_run(posed.pool, range(3 if base_s < 10 else 1), method="imt", steps=base.steps, **given)
         assert math.isclose(imt.distance, base.distance, rel_tol=0.02), "imt must match the baseline"
         row(
-            case.name + (" †" if case in UNTUNED else ""),
-            f"{len(x):,} × {x.shape[1]}",
+            posed.name,
+            "{:,} × {:,}".format(*posed.pool[0].shape),
             f"{seconds(base_s)}, {base.steps}, {base.distance:.2f}",
             *against(lst, base, base_s),
             times(base_s / imt.teach_s),
             times(base_s / (imt.teach_s + imt.setup_s)),
-            against(sgd, base, base_s)[0],
         )
-        if case.size == "large" and case.source and case in CASES:
+        if posed.counts:
             loops.append(base_s / lst.teach_s if lst.stop == "distance" else math.nan)
             wholes.append(loops[-1] * lst.teach_s / (lst.teach_s + lst.setup_s))
     if loops:
-        loop, whole = (times(statistics.geometric_mean(ratios)) for ratios in (loops, wholes))
-        print(f"\nGeometric mean of `lst` on the large real cases: {loop}, and {whole} with set-up.")
+        print(
+            f"\nGeometric mean of `lst` on the large real cases: {mean(loops)}; {mean(wholes)} with set-up."
+        )
+
+
+def index(cases: list[Posed]) -> None:
+    header("Case", "With the index: loop, steps", "With uniform draws", "The index's gain")
+    for posed in cases:
+        make = partial(Loop, posed.base.problem, "lst")
+        ours, control = (posed.race(partial(make, ask_index=ask), posed.base_s) for ask in (True, False))
+        cells = [f"{seconds(s)}, {steps:.2f}" if s < math.inf else "stalls" for s, steps in (ours, control)]
+        row(posed.name, *cells, f"{control[0] / ours[0]:.2f}x" if control[0] < math.inf else "")
+
+
+def peers(cases: list[Posed], threads: int) -> None:
+    import faiss
+    from teaching_peers import FaissIndex, Reranking
+
+    faiss.omp_set_num_threads(threads)
+    header(
+        "Case",
+        "`lst`",
+        "Uniform re-ranking",
+        "Compiled SGD",
+        *(f"faiss {name}" for name in FAISS),
+        "Over the best",
+    )
+    leads, reached = [], []
+    for posed in cases:
+        problem, short_s = posed.base.problem, max(posed.base_s / 50, 0.01)
+        ours = posed.race(partial(Loop, problem, "lst"), posed.base_s)[0]
+        shapes = (partial(Reranking, problem, winners=w, uniform=u) for w, u in RERANKINGS)
+        found = [
+            (min(posed.race(make, short_s, range(3))[0] for make in shapes), short_s),
+            (posed.race(partial(Loop, problem, "sgd"), short_s, range(3))[0], short_s),
+        ]
+        for kind in FAISS.values():
+            make = partial(
+                Reranking, problem, winners=64, uniform=16, index=FaissIndex(problem, kind), found=48
+            )
+            long_s = min(max(4 * posed.base_s, 0.2), 3)
+            found.append((posed.race(make, long_s, range(1))[0], long_s))
+        best, bound = min(s for s, _ in found), min(min(pair) for pair in found)
+        cells = [
+            times(posed.base_s / s) if s < math.inf else f"under {times(posed.base_s / cut)}"
+            for s, cut in found
+        ]
+        row(
+            posed.name,
+            times(posed.base_s / ours),
+            *cells,
+            ("" if best == bound else "over ") + times(bound / ours),
+        )
+        if posed.counts:
+            leads.append(bound / ours)
+            reached += [bound / ours] * (best == bound)
+    if reached:
+        print(f"\nGeometric mean on the large real cases: at least {mean(leads)}.", end=" ")
+        print(f"On the {len(reached)} where the best peer's time is known: {mean(reached)}.")
+
+
+def scaling() -> None:
+    header("Pool", "`lst` step", "Set-up", "Distance after 1,500 steps")
+    x, y = generated(1_000_000, 128)
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    given = {"loss": "logistic", "lr": 1, "raw": True}
+    given["teacher"] = edge_teach.teach((x[:100_000], y[:100_000]), steps=1, **given).teacher_weights
+    for n in 100_000, 1_000_000:
+        run = median_run((x[:n], y[:n]), steps=1500, **given)
+        row(f"{n:,} × 128", seconds(run.teach_s / run.steps), seconds(run.setup_s), f"{run.distance:.2f}")
 
 
 def defaults(cases: list[Case], data: Path) -> None:
@@ -150,55 +257,30 @@ def defaults(cases: list[Case], data: Path) -> None:
         )
 
 
-def process(data: Path) -> None:
-    header("Pool", "Method", "Whole command", "Peak memory", "Twice the float32 pool + 300 MB")
-    with tempfile.TemporaryDirectory() as folder:
-        large, teacher = Path(folder, "generated-1M.npz"), Path(folder, "teacher.npy")
-        np.savez(large, **dict(zip("xy", generated(1_000_000, 128))))
-        tables = [data / "tables" / name for name in ("space_ga", "a9a", "sector.scale.bz2")]
-        for path in (*tables, data / "images/mnist.npz", large):
-            pool = edge_teach.load_pool(path)
-            np.save(teacher, edge_teach.teach(pool, steps=1).teacher_weights)
-            size = 8 * pool.x.nnz if hasattr(pool.x, "nnz") else 4 * pool.x.size
-            for method in "lst", "imt":
-                command = [
-                    sys.executable,
-                    "-c",
-                    CHILD,
-                    "teach",
-                    path,
-                    "--teacher",
-                    teacher,
-                    "--method",
-                    method,
-                ]
-                command += ["--steps", "1000", "--threads", "1", "--json", "--out", Path(folder, "run")]
-                for _ in range(2):  # the first may compile
-                    began = time.perf_counter()
-                    done = subprocess.run(command, capture_output=True, text=True, check=True)
-                assert json.loads(done.stdout)["steps"] > 0
-                peak = int(done.stderr.split()[-1]) * 1024
-                took = seconds(time.perf_counter() - began)
-                row(path.name, method, took, f"{peak / 1e6:.0f} MB", f"{2 * size / 1e6 + 300:.0f} MB")
-
-
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", default="")
-    parser.add_argument("--parts", default="kernels,defaults,process")
-    args = parser.parse_args()
+    parser.add_argument("--parts", default="kernels,index,peers,scaling,defaults")
+    parser.add_argument("--threads", type=int, default=1)
+    args = parser.parse_args(argv)
     logging.disable(logging.WARNING)
     cases = [case for case in CASES + UNTUNED if not args.only or case.name in args.only.split(",")]
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"{platform.machine()}, NumPy {np.__version__}, {blas['internal_api']} {blas.get('architecture')}")
-    with threadpool_limits(1):
-        if "kernels" in args.parts:
-            kernels(cases, args.data)
-        if "defaults" in args.parts:
+    parts = args.parts.split(",")
+    with blas_threads(args.threads):
+        posed = [Posed.of(case, args.data) for case in cases if {"kernels", "index", "peers"} & set(parts)]
+        if "kernels" in parts:
+            kernels(posed, args.threads)
+        if "index" in parts:
+            index(posed)
+        if "peers" in parts:
+            peers([one for one in posed if one.case in CASES], args.threads)
+        if "scaling" in parts:
+            scaling()
+        if "defaults" in parts:
             defaults([case for case in cases if case in CASES and case.source], args.data)
-        if "process" in args.parts:
-            process(args.data)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from edge_teach.errors import EdgeTeachError
 
 
@@ -17,3 +19,7 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
         raise EdgeTeachError(
             f"{job} needs {needed / 1e6:,.0f} MB of memory, and {free / 1e6:,.0f} MB are free. {remedy}"
         )
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.teaching.kernels.lanes import WIDTH, floats
+from edge_teach.teaching.kernels.lanes import WIDTH, floats, floats_like
 from edge_teach.teaching.kernels.rows import as_rows
 from edge_teach.teaching.kernels.student import DIVERGED, PROGRESS, REACHED, RUNNING, Student, Task
 from edge_teach.teaching.losses import LOSSES
@@ -17,6 +17,7 @@ from edge_teach.teaching.problem import Problem
 
 _STOPS = (None, "distance", "no-row-helps")
 _PAUSE_EVERY_S = 0.02
+_FIRST_PAUSE = 5e7  # multiplications, were each round to read the whole pool
 _DIVERGED_DISTANCE = 1000  # times the first distance, or times 1 if that is more
 
 
@@ -32,7 +33,7 @@ class Loop:
         loss, lr = LOSSES.index(problem.loss), np.float32(problem.lr)
         self._task = Task(as_rows(problem.x), problem.y, problem.norms, problem.teacher, loss, lr)
         self._student = Student(
-            np.empty_like(problem.teacher),
+            floats_like(problem.teacher),
             np.zeros(1, PROGRESS),
             lesson=np.empty(4096, np.int32),
             sizes=np.empty(4096, np.uint16),
@@ -43,7 +44,9 @@ class Loop:
             move=floats(outputs),
         )
         self._progress = self._student.progress[0]
-        self._rounds = 16
+        self._rounds = int(
+            np.clip(_FIRST_PAUSE / (len(problem.y) * problem.row_cost * outputs + 1), 16, 4096)
+        )
         self.reset()
         self.method.run(self._task, self._student, 0)  # compiles, so that no step waits for it
 

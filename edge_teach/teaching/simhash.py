@@ -15,40 +15,46 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edge_teach.pools.pool import is_sparse
 from edge_teach.pools.scaling import squared_norms
 from edge_teach.teaching.evaluation import predictions
-from edge_teach.teaching.kernels.jit import called, inlined
+from edge_teach.teaching.kernels.counts import hamming
+from edge_teach.teaching.kernels.jit import inlined
 from edge_teach.teaching.kernels.lanes import (
     WIDTH,
     at_least,
-    hamming,
+    floats,
     if_less,
     largest,
     load,
-    lowest_bit,
     maximum,
+    prefetch,
+    tagged,
 )
-from edge_teach.teaching.kernels.rows import as_rows, dots
+from edge_teach.teaching.kernels.rows import as_rows, listed_dots
 from edge_teach.teaching.losses import margins
+from edge_teach.teaching.planes import Planes, project, sparse_planes, square_planes
 from edge_teach.teaching.problem import Problem
+from edge_teach.teaching.whitening import dense, whitener_of
 
 BLOCK = 4 * WIDTH
 _RESTING_LAPS = 2
-_MOST_BITS = 1024
-_MOST_MULTIPLICATIONS = 1.4e10  # spent on hashing; the rows beyond that are left to the sweep
-_SAMPLE = 4096  # rows from which Σ is estimated
+_MOST_BITS = 992
+# The index holds the likelier half of the rows, within these bounds. The others are left to the sweep.
+_LEAST_ROWS, _MOST_ROWS = 1 << 12, 1 << 16
+_MOST_MULTIPLICATIONS = 8e9  # spent on hashing
+_FEW = 15  # planes that estimate a row's length
 _CHUNK = 1024  # rows hashed at a time
 
 
 class Index(NamedTuple):
     whitener: Any  # (features, features) Σ^(−½), as rows
-    planes: Any  # (bits, features), as rows
+    counting: np.ndarray  # 0, 1, 2, …: lists its rows
+    planes: Planes
     rows: np.ndarray  # (blocks, BLOCK) the pool's row at each place
     outputs: np.ndarray  # (blocks,) whose query a block answers: a softmax block holds one class
-    codes: np.ndarray  # (blocks, 4, bits / 32, 16) uint32
+    codes: np.ndarray  # (blocks, bits / 32, BLOCK) uint32
     weights: np.ndarray  # (blocks, BLOCK) a match's worth; the sign is the direction in which the row helps
-    against: float  # what a match in the other direction is worth beside that
+    against: np.float32  # what a match in the other direction is worth beside that
     awake: np.ndarray  # (blocks, BLOCK) the lap from which a row may be proposed again
     projected: np.ndarray  # (outputs, bits) scratch
     query: np.ndarray  # (outputs, bits / 32) uint32
@@ -56,118 +62,95 @@ class Index(NamedTuple):
 
 def build_index(problem: Problem, rng: np.random.Generator) -> Index:
     x, outputs = problem.x, len(problem.teacher)
-    n, d = x.shape
-    bits = min(-(-d // 32) * 32, _MOST_BITS)
-    sampled = min(n, _SAMPLE, (1 << 23) // int(problem.row_cost + 1) + 1)
-    sample = x[np.sort(rng.choice(n, sampled, replace=False))]
-    whitener, planes = (_sparse_planes if problem.is_wide else _whitened_planes)(sample, bits, rng)
-    hasher = whitener @ planes.T
+    bits = min(-(-x.shape[1] // 32) * 32, _MOST_BITS)
+    whitener = whitener_of(problem, rng)
+    planes, hasher = (sparse_planes if problem.is_wide else square_planes)(x.shape[1], bits, rng)
+    hasher = whitener @ hasher
+    worth, length = _survey(problem, dense(hasher[:, :: bits // _FEW][:, :_FEW]).T)
+    affordable = int(_MOST_MULTIPLICATIONS / (bits * problem.row_cost + 1))
+    chosen = _choose(worth, length, max(min(affordable, len(worth) // 2, _MOST_ROWS), _LEAST_ROWS))
 
-    worth, chosen = _worth(problem), rng.permutation(n)
-    room = max(int(_MOST_MULTIPLICATIONS / (bits * problem.row_cost + 1)), 64 * BLOCK)
-    if room < n:  # keep the rows that are long once whitened: only they reach the neglected directions
-        few = _dense(hasher[:, :32]).T
-        merit = np.abs(worth) * np.concatenate([_lengths(p) for _, p in predictions(x, few)])
-        chosen = chosen[np.argpartition(-merit[chosen], room)[:room]]
-        rng.shuffle(chosen)
-    rows = _in_blocks(chosen, problem.y if outputs > 1 else None, rng)
-
-    codes, weights = np.empty((rows.size, bits // 8), np.uint8), worth[rows.ravel()]
-    for first in range(0, rows.size, _CHUNK):
+    codes, weights = np.empty((len(chosen), bits // 8), np.uint8), worth[chosen]
+    for first in range(0, len(chosen), _CHUNK):
         part = slice(first, first + _CHUNK)
-        projected = _dense(x[rows.ravel()[part]] @ hasher)
-        codes[part] = np.packbits(projected >= 0, axis=1, bitorder="little")
+        projected = dense(x[chosen[part]] @ hasher)
+        codes[part] = np.packbits(projected >= 0, bitorder="little").reshape(len(projected), -1)
         weights[part] *= _lengths(projected)
+    places = _in_blocks(problem.y[chosen] if outputs > 1 else np.zeros(len(chosen)), rng)
+    rows, words = chosen[places].astype(np.int32), codes.view(np.uint32).take(places, axis=0)
     return Index(
         as_rows(whitener),
-        as_rows(planes),
+        np.arange(x.shape[1], dtype=np.int32),
+        planes,
         rows,
         problem.y[rows[:, 0]].astype(np.int64) if outputs > 1 else np.zeros(len(rows), np.int64),
-        np.ascontiguousarray(codes.view(np.uint32).reshape(len(rows), 4, WIDTH, -1).swapaxes(2, 3)),
-        weights.reshape(rows.shape),
-        1 / 3 if problem.loss == "squared" else -1.0,
-        np.zeros(rows.shape, np.float32),
-        np.zeros((outputs, bits), np.float32),
+        _aligned(words.swapaxes(1, 2)),
+        _aligned(weights[places]),
+        np.float32(1 / 3 if problem.loss == "squared" else -1),
+        floats(*rows.shape),
+        floats(outputs, bits),
         np.zeros((outputs, bits // 32), np.uint32),
     )
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if is_sparse(matrix) else matrix
+def _aligned(values: np.ndarray) -> np.ndarray:
+    copy = floats(*values.shape).view(values.dtype)
+    copy[:] = values
+    return copy
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(squared_norms(rows))
 
 
-def _inverse_root(variances: np.ndarray) -> np.ndarray:
-    """Real pools have directions with no variance at all, so a little is added to each."""
-    relative = np.maximum(variances, 0) / max(variances.mean(), 1e-30)
-    return ((relative + 0.01) ** -0.5).astype(np.float32)
+def _survey(problem: Problem, few: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In one pass, each row's worth, and its length once whitened, as a few planes estimate it.
 
-
-def _whitened_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    from scipy.linalg import eigh  # NumPy's works in float64
-
-    sample = _dense(sample)
-    sample = sample / max(np.abs(sample).max(), np.float32(1e-30))
-    variances, axes = eigh(sample.T @ sample, driver="evd", check_finite=False)
-    d = len(axes)
-    # Planes at right angles lose the least. A Hartley basis with random signs and order has them for free.
-    angles = np.outer(np.arange(d), np.arange(d)) % d
-    basis = np.cos(2 * np.pi / d * np.arange(d) - np.pi / 4).astype(np.float32)[angles]
-    turns = [basis.take(rng.permutation(d), 1) * _signs(d, rng) for _ in range(-(-bits // d))]
-    half = axes * np.sqrt(_inverse_root(variances))
-    return half @ half.T, np.vstack(turns)[:bits]
-
-
-def _signs(count: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.choice(np.array([-1, 1], np.float32), count)
-
-
-def _sparse_planes(sample: Any, bits: int, rng: np.random.Generator) -> tuple[Any, Any]:
-    """Each feature enters a few planes, with a random sign."""
-    from scipy import sparse
-
-    d, each = sample.shape[1], 4
-    squares = sample.multiply(sample) if is_sparse(sample) else sample * sample
-    whitener = sparse.diags(_inverse_root(np.asarray(squares.mean(axis=0)).ravel()), format="csr")
-    places = rng.integers(bits, size=d * each), np.repeat(np.arange(d), each)
-    return whitener, sparse.csr_matrix((_signs(d * each, rng), places), (bits, d))
-
-
-def _worth(problem: Problem) -> np.ndarray:
-    """The sign of each row's slope near the teacher, times how likely the row is to help there."""
-    parts = []
-    for part, p in predictions(problem.x, problem.teacher):
-        y = problem.y[part]
-        parts.append(p[:, 0] - y if problem.loss == "squared" else margins(problem.loss, p, y))
-    lead = np.concatenate(parts)
+    The worth is the sign of the row's slope near the teacher, times how likely the row is to help there.
+    """
+    outputs = len(problem.teacher)
+    lead, length = np.empty((2, len(problem.y)), np.float32)
+    for part, products in predictions(problem.x, np.vstack([problem.teacher, few])):
+        p, y = products[:, :outputs], problem.y[part]
+        lead[part] = p[:, 0] - y if problem.loss == "squared" else margins(problem.loss, p, y)
+        length[part] = _lengths(products[:, outputs:])
     if problem.loss == "squared":
-        return np.where(lead < 0, np.float32(-1), np.float32(1))
+        return np.where(lead < 0, np.float32(-1), np.float32(1)), length
     # A row that the teacher is sure of has no slope left, and one that it gets wrong overshoots.
-    worth = np.exp(np.clip(2 - lead, -9, 0) / 4) * np.where(lead < -1, 0.3, 1)
-    return (worth * (-1 if problem.loss == "softmax" else -problem.y)).astype(np.float32)
+    worth = np.exp(np.clip(2 - lead, -9, 0) / 4) * np.where(lead < -1, np.float32(0.3), np.float32(1))
+    return worth * (-1 if problem.loss == "softmax" else -problem.y), length
 
 
-def _in_blocks(rows: np.ndarray, classes: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Shuffled blocks, of one class each if classes are given. Rows repeat to fill a last block."""
-    groups = [rows]
-    if classes is not None:
-        rows = rows[np.argsort(classes[rows], kind="stable")]
-        groups = np.split(rows, np.flatnonzero(np.diff(classes[rows])) + 1)
-    blocks = [np.resize(group, (-(-len(group) // BLOCK), BLOCK)) for group in groups]
-    return rng.permutation(np.concatenate(blocks).astype(np.int32))
+def _choose(worth: np.ndarray, length: np.ndarray, room: int) -> np.ndarray:
+    """The rows to index. Only those that are long once whitened reach the neglected directions, so a quarter
+    of the room goes by length alone. For the rest, worth counts more."""
+    if len(worth) <= room:
+        return np.arange(len(worth))
+    merit = np.square(np.square(worth)) * length
+    merit[length >= length[_largest(length, room // 4)[0]]] *= np.float32(1e6)
+    return np.sort(_largest(merit, room))
 
 
-@called
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Copies of a row have one value, and take one place."""
+    order = np.argsort(values)
+    return order[np.diff(values[order], prepend=-1) != 0][-count:]
+
+
+def _in_blocks(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Places in shuffled blocks, of one class each. Some repeat, to fill a class's last block."""
+    places = rng.permutation(len(classes))
+    places = places[np.argsort(classes[places], kind="stable")]
+    groups = np.split(places, np.flatnonzero(np.diff(classes[places])) + 1)
+    return rng.permutation(np.concatenate([np.resize(g, (-(-len(g) // BLOCK), BLOCK)) for g in groups]))
+
+
+@inlined
 def aim_at(index: Index, delta: np.ndarray, aim: np.ndarray) -> None:
     """Set the query from Δ, and aim to Σ^(−½)Δ: the vector whose products the codes estimate."""
-    for j in range(delta.shape[1]):
-        dots(index.whitener, j, delta, aim, j)
     outputs, bits = index.projected.shape
-    for bit in range(bits):
-        dots(index.planes, bit, delta, index.projected, bit)
+    listed_dots(index.whitener, index.counting, 0, delta.shape[1], delta, aim)
+    project(index.planes.turn, index.planes, delta, index.projected)
     for c in range(outputs):
         for word in range(bits // 32):
             low = at_least(load(index.projected, c * bits + word * 32), 0)
@@ -176,19 +159,23 @@ def aim_at(index: Index, delta: np.ndarray, aim: np.ndarray) -> None:
 
 
 @inlined
-def _matches(index: Index, query: np.ndarray, at: int, lap: int) -> Any:
-    words = len(query)
-    match = (16 * words - hamming(index.codes, at * words, query)) * load(index.weights, at)
-    return if_less(lap, load(index.awake, at), -np.inf, maximum(match, match * -index.against))
+def _matches(index: Index, agreeing: Any, at: int, place: int, lap: int) -> Any:
+    match = agreeing * load(index.weights, at + place)
+    match = maximum(match, match * -index.against)
+    return tagged(if_less(lap, load(index.awake, at + place), -3e38, match), place)
 
 
 @inlined
 def propose(index: Index, block: int, lap: int) -> int:
-    query, at = index.query[index.outputs[block]], block * BLOCK
-    a, b = _matches(index, query, at, lap), _matches(index, query, at + WIDTH, lap)
-    c, d = _matches(index, query, at + 2 * WIDTH, lap), _matches(index, query, at + 3 * WIDTH, lap)
-    top = largest(maximum(maximum(a, b), maximum(c, d)))
-    best = at_least(a, top) | at_least(b, top) << 16 | at_least(c, top) << 32 | at_least(d, top) << 48
-    place = lowest_bit(best) % BLOCK
-    index.awake[block, place] = lap + 1 + _RESTING_LAPS
-    return index.rows[block, place]
+    at, words = block * BLOCK, index.query.shape[1]
+    for place in range(0, BLOCK, WIDTH):
+        prefetch(index.rows, at + 4 * BLOCK + place)
+    a, b, c, d = hamming(index.codes, at * words, index.query[np.uintp(index.outputs[np.uintp(block)])])
+    half = np.float32(16 * words)
+    top = maximum(
+        maximum(_matches(index, half - a, at, 0, lap), _matches(index, half - b, at, WIDTH, lap)),
+        maximum(_matches(index, half - c, at, 32, lap), _matches(index, half - d, at, 48, lap)),
+    )
+    best = np.uintp(block), np.uintp(np.float32(largest(top)).view(np.uint32) % BLOCK)
+    index.awake[best] = lap + 1 + _RESTING_LAPS
+    return index.rows[best]

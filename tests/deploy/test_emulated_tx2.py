@@ -135,6 +135,20 @@ def test_teach_agrees_with_the_host(on_board, deployed):
     assert kernels and kernels == sorted(Path(deployed["launcher"]).parent.glob("site/edge_teach/**/*.nbc"))
 
 
+@pytest.mark.parametrize(("method", "whole"), [("lst", r"cnt v\d+\.16b"), ("imt", r"sm(ul|la)l2? v\d+\.4s")])
+def test_the_kernels_are_vectorised_for_neon(deployed, method, whole):
+    import capstone
+
+    [kernel] = Path(deployed["launcher"]).parent.glob(f"site/edge_teach/**/{method}._run*.nbc")
+    content, reader = kernel.read_bytes(), capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
+    reader.skipdata = True
+    code = "\n".join(
+        " ".join(line[2:]) for line in reader.disasm_lite(content[content.index(b"\x7fELF") :], 0)
+    )
+    assert len(re.findall(whole, code)) >= 16
+    assert len(re.findall(r"fmla v\d+\.4s", code)) > 5 * len(re.findall(r"fmadd s", code)) > 0
+
+
 def test_score_agrees_with_the_host(on_board):
     on_board("score", "pictures.npz", "--teacher", "teacher.onnx", "--out", "scores.npy")
     here = edge_teach.score("pictures.npz", teacher="teacher.onnx")

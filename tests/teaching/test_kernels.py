@@ -1,17 +1,28 @@
+import os
+import resource
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
 import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import gains, random_problem
+from oracle import dense, gains, random_problem
 
 from edge_teach.teaching import simhash
+from edge_teach.teaching.kernels.counts import hamming
 from edge_teach.teaching.kernels.gains import exp, gain_bound
 from edge_teach.teaching.kernels.lanes import load, store
-from edge_teach.teaching.kernels.quantised import quantise, quantised_products
+from edge_teach.teaching.kernels.quantised import quantise, quantised_products, round_vector
+from edge_teach.teaching.kernels.rows import as_rows, listed_dots
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.losses import LOSSES
 from edge_teach.teaching.methods import lst_paper
+from edge_teach.teaching.planes import project, sparse_planes, square_planes
 
 
 @numba.njit
@@ -21,13 +32,32 @@ def exp_of(x, out):
 
 
 @numba.njit
-def bounds_of(loss, lr, q, error, t, y, norms, out):
-    store(out, 0, gain_bound(loss, lr, load(q, 0), load(error, 0), load(t, 0), load(y, 0), load(norms, 0)))
+def bounds_of(loss, lr, q, t, y, g, error, norms, out):
+    store(out, 0, gain_bound(loss, lr, q, t, load(y, 0), g, 0, load(error, 0), load(norms, 0)))
 
 
 @numba.njit
-def products_of(small, vector, out):
-    quantised_products(small, vector, out)
+def products_of(small, vector, whole, out):
+    scale, lost = round_vector(vector, whole)
+    for block in range(len(out) // 64):
+        quantised_products(small, block, whole, scale, out)
+    return lost
+
+
+@numba.njit
+def listed_of(rows, listed, first, last, w, out):
+    listed_dots(rows, listed, first, last, w, out)
+
+
+@numba.njit
+def distances_of(codes, query, out):
+    for k, distances in enumerate(hamming(codes, 0, query)):
+        store(out, 16 * k, distances)
+
+
+@numba.njit
+def projection_of(planes, w, out):
+    project(planes.turn, planes, w, out)
 
 
 @numba.njit
@@ -43,31 +73,65 @@ def test_exp_is_accurate_and_saturates():
     np.testing.assert_allclose(out, np.clip(np.exp(x.astype(float)), 2.0**-60, 2.0**60), rtol=4e-6)
 
 
-@given(st.integers(0, 1000), st.sampled_from(LOSSES[:3]), st.sampled_from([0, 0.01, 1]))
+@given(st.integers(0, 1000), st.sampled_from(LOSSES), st.sampled_from([0, 0.01, 0.3, 0.8, 3]))
 def test_the_bound_covers_the_gain_for_any_error_within_it(seed, loss, size):
     problem, rng = random_problem(seed, loss, n=16, d=5), np.random.default_rng(seed)
-    w = rng.standard_normal((1, 5))
-    error = np.full(16, size, np.float32)
-    q = (problem.x @ (w - problem.teacher)[0] + error * rng.uniform(-1, 1, 16)).astype(np.float32)
-    out, t = np.empty(16, np.float32), problem.x @ problem.teacher[0]
-    bounds_of(LOSSES.index(loss), problem.lr, q, error, t, problem.y, problem.norms, out)
+    w = rng.standard_normal(problem.teacher.shape)
+    error, out = np.full(16, size, np.float32), np.empty(16, np.float32)
+    q = ((w - problem.teacher) @ problem.x.T + size * rng.uniform(-2, 2, (len(w), 16)).clip(-1, 1)).astype(
+        "f"
+    )
+    t = problem.teacher @ problem.x.T
+    bounds_of(LOSSES.index(loss), problem.lr, q, t, problem.y, np.empty_like(q), error, problem.norms, out)
     assert (out >= gains(problem, w) - 1e-4).all()
     if not size:
         np.testing.assert_allclose(out, gains(problem, w), atol=1e-4)
 
 
-@given(st.integers(0, 1000), st.integers(1, 130), st.integers(1, 40))
-def test_int8_products_stay_within_their_error(seed, n, d):
+@given(st.integers(0, 1000), st.integers(1, 130), st.sampled_from([1, 2, 7, 40, 3001]), st.booleans())
+def test_int8_products_stay_within_their_error(seed, n, d, is_flat):
     rng = np.random.default_rng(seed)
     x = (rng.standard_cauchy((n, d)) * (rng.random((n, 1)) < 0.9)).astype(np.float32)
-    vector, small = rng.standard_normal((1, d)).astype(np.float32), quantise(x)
+    vector = rng.standard_normal(d).astype(np.float32)
+    if is_flat:  # the largest sums that whole numbers must hold
+        x, vector = np.abs(np.sign(x)), np.ones(d, np.float32)
+    small = quantise(x)
     out = np.empty(len(small.scales), np.float32)
-    products_of(small, vector, out)
-    lengths = np.linalg.norm(x, axis=1)
-    assert (
-        np.abs(out[:n] - x @ vector[0]) <= (small.errors[:n] + 1e-6 * lengths) * np.linalg.norm(vector)
-    ).all()
-    assert (small.errors[:n] <= 0.03 * lengths).all()
+    lost = products_of(small, vector, np.zeros(d + d % 2, np.int16), out)
+    lengths, length = np.linalg.norm(x, axis=1), np.linalg.norm(vector)
+    allowed = (small.errors[:n] + 1e-6 * lengths) * length + small.lengths[:n] * lost
+    assert (np.abs(out[:n] - x.astype(float) @ vector) <= allowed).all()
+    assert (small.errors[:n] <= 0.005 * np.sqrt(d) * lengths).all() and lost <= 1e-3 * length
+
+
+@given(st.integers(0, 1000), st.integers(1, 50), st.integers(0, 5), st.integers(5, 11), st.booleans())
+def test_listed_rows_get_their_products_and_no_other_place_changes(seed, d, first, last, csr):
+    problem, rng = random_problem(seed, "softmax", d=d, csr=csr), np.random.default_rng(seed)
+    listed, out = rng.integers(120, size=11, dtype=np.int32), np.full((3, 11), 7, np.float32)
+    listed_of(as_rows(problem.x), listed, first, last, problem.teacher, out)
+    expected = np.full((3, 11), 7.0)
+    expected[:, first:last] = problem.teacher @ dense(problem.x)[listed[first:last]].T
+    np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+@given(st.integers(0, 1000), st.integers(1, 31))
+def test_hamming_counts_the_bits_that_differ(seed, words):
+    codes = np.random.default_rng(seed).integers(2**32, size=(words, 64), dtype=np.uint32)
+    query, out = ~codes[:, 0], np.empty(64, np.float32)  # every bit of the first code differs
+    distances_of(codes, query, out)
+    assert out.tolist() == [sum(bin(a ^ b).count("1") for a, b in zip(code, query)) for code in codes.T]
+
+
+@pytest.mark.parametrize("make", [square_planes, sparse_planes])
+@pytest.mark.parametrize(("d", "bits"), [(1, 32), (6, 32), (64, 64), (123, 128), (300, 64)])
+def test_a_query_is_projected_on_the_planes_that_cut_the_rows(make, d, bits):
+    rng = np.random.default_rng(d)
+    (planes, matrix), w = make(d, bits, rng), rng.standard_normal((3, d), np.float32)
+    out = np.empty((3, bits), np.float32)
+    projection_of(planes, w, out)
+    np.testing.assert_allclose(out, w @ matrix, atol=1e-4)
+    if make is square_planes and bits >= d:
+        np.testing.assert_allclose(matrix @ matrix.T, np.eye(d), atol=1e-5)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
@@ -81,7 +145,7 @@ def test_the_index_proposes_rows_that_rank_high_by_brute_force(loss):
         along = (
             along[np.arange(6400), problem.y.astype(int)] if loss == "softmax" else along[:, 0] * problem.y
         )
-        high += list(along[first] > np.quantile(along, 0.9))
+        high += list(along[first] > np.quantile(along[index.rows], 0.9))
         again = proposals_of(index, -problem.teacher, aim)
         assert len(set(first) & set(again)) <= 3  # but for the rows that fill a last block
     assert np.mean(high) > 0.4  # uniform draws would give 0.1
@@ -92,6 +156,32 @@ def test_an_index_over_its_budget_holds_part_of_the_pool(monkeypatch):
     loop = Loop(random_problem(0, "squared", n=9000), "lst")
     assert loop.method.parameters["indexed_rows"] == 4096
     assert loop.advance(2000, until=0.1) == "distance"
+
+
+def test_copies_of_a_row_take_one_place_in_the_index():
+    problem = random_problem(0, "logistic", n=3000)
+    copied = {name: np.repeat(getattr(problem, name), 8, axis=0) for name in ("x", "y", "norms")}
+    index = simhash.build_index(replace(problem, **copied), np.random.default_rng(0))
+    assert len(np.unique(index.rows // 8)) > 2900 and index.rows.size < 3500
+
+
+def test_a_torn_or_unwritable_cache_only_costs_a_compilation(tmp_path):
+    script = tmp_path / "twice.py"
+    script.write_text(
+        "from edge_teach.teaching.kernels.jit import kernel\nprint(kernel(lambda x: 2 * x)(21))"
+    )
+    env = {
+        **os.environ,
+        "PYTHONPATH": str(Path(simhash.__file__).parents[2]),
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    run = partial(subprocess.check_output, [sys.executable, script], env=env)
+    no_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    assert run(preexec_fn=no_room) == run() == b"42\n"
+    for ending in "nbc", "nbi":
+        [cached] = tmp_path.rglob(f"*.{ending}")
+        cached.write_bytes(cached.read_bytes()[:50])
+        assert run() == b"42\n" and cached.stat().st_size > 50
 
 
 @numba.njit

@@ -10,8 +10,9 @@ from scipy import sparse
 from edge_teach import EdgeTeachError
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.losses import LOSSES
-from edge_teach.teaching.methods import METHODS
+from edge_teach.teaching.methods import METHODS, imt
 from edge_teach.teaching.numpy_imt import NumpyImt
+from edge_teach.teaching.threads import blas_threads
 
 problems = st.builds(
     random_problem,
@@ -47,9 +48,9 @@ def test_the_baseline_picks_the_best_row(problem):
     np.testing.assert_allclose(baseline.weights, path_of(problem, baseline.lesson)[-1], atol=1e-4)
 
 
-@pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
+@pytest.mark.parametrize("loss", LOSSES)
 def test_imt_stays_exact_on_its_int8_copy_and_with_a_full_cache(loss):
-    problem = random_problem(1, loss, n=3001, d=100, lr=0.15)
+    problem = random_problem(1, loss, n=3001, d=101, lr=0.15)
     loop = Loop(problem, "imt")
     loop.advance(900)
     assert loop.method.parameters["int8_scan"]
@@ -57,6 +58,20 @@ def test_imt_stays_exact_on_its_int8_copy_and_with_a_full_cache(loss):
     for w, row in zip(path_of(problem, loop.lesson)[::45], loop.lesson[::45]):
         gain = gains(problem, w)
         assert gain[row] >= gain.max() * (1 - 1e-3)
+
+
+@pytest.mark.parametrize(("loss", "csr", "batch"), [("logistic", False, 1), ("softmax", True, 3)])
+def test_threads_change_nothing_in_imts_lesson(loss, csr, batch, monkeypatch):
+    monkeypatch.setattr(imt, "_SHARED_FROM", 95_000)
+    problem, lessons = random_problem(1, loss, n=3001, d=120, csr=csr), []
+    for threads in 1, 3:
+        with blas_threads(threads):
+            loop = Loop(problem, "imt", batch=batch)
+        for steps in 1, 30, 100:
+            loop.advance(steps)
+        assert loop.method.parameters["threads"] == threads and loop.steps == 131
+        lessons.append(loop.lesson)
+    np.testing.assert_array_equal(*lessons)
 
 
 def test_imt_takes_the_first_of_equal_rows():
@@ -133,6 +148,17 @@ def test_lst_finds_the_one_row_that_helps():
     loop = Loop(replace(problem, x=x, y=x[:, 0].copy(), norms=(x**2).sum(1), teacher=teacher), "lst")
     assert loop.advance(100, until=0.01) == "distance"
     assert set(loop.lesson) == {12_345}
+
+
+def test_the_index_gets_more_candidates_where_it_yields_more():
+    problem, shares = random_problem(4, "squared", n=6000, d=700, spectrum=0.8, lr=0.2), []
+    for is_useless in False, True:
+        loop = Loop(problem, "lst")
+        if is_useless:
+            loop.method._index.rows[:] = problem.norms.argmin()
+        loop.advance(600)
+        shares.append(loop.method._list.state["index_places"][0])
+    assert shares[0] > 0.2 and shares[1] < 0.1
 
 
 def test_dense_and_sparse_rows_give_one_imt_lesson():

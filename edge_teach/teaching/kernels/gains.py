@@ -92,11 +92,29 @@ def gain(lr: float, gq: Any, gg: Any, norms: Any) -> Any:
 
 
 @inlined
-def gain_bound(loss: int, lr: float, q: Any, error: Any, t: Any, y: Any, norms: Any) -> Any:
-    """The most that a one-output loss can gain when the true q is within ``error`` of this one."""
-    low, high = q - error, q + error
-    least, most = slope(loss, low + t, y), slope(loss, high + t, y)
+def gain_bound(
+    loss: int, lr: float, q: np.ndarray, t: np.ndarray, y: Any, g: np.ndarray, at: int, error: Any, norms: Any
+) -> Any:
+    """The most that a row can gain when each true q is within ``error`` of this one. g is scratch."""
+    if loss in (SOFTMAX, LOGISTIC):
+        slopes(loss, q, t, y, g, at)
+        return _bound_by_factor(lr, q, g, at, error, error * (2 if loss == SOFTMAX else 1), norms)
+    low, high = load(q, at) - error, load(q, at) + error
+    least, most = slope(loss, low + load(t, at), y), slope(loss, high + load(t, at), y)
     peak = 1 / maximum(norms * lr, 1e-30)  # for a given q, the gain is largest at g = q·peak
     down = minimum(maximum(low * peak, least), most)
     up = minimum(maximum(high * peak, least), most)
     return maximum(gain(lr, down * low, down * down, norms), gain(lr, up * high, up * up, norms))
+
+
+@inlined
+def _bound_by_factor(
+    lr: float, q: np.ndarray, g: np.ndarray, at: int, error: Any, log: Any, norms: Any
+) -> Any:
+    """For slopes that are off by a factor of exp(log) at most."""
+    growth, slack = log + log * log, splat(0)  # at least exp(log) − 1, up to 1.79
+    for c in range(len(q)):
+        size, lead = load(g, c * q.shape[1] + at), load(q, c * q.shape[1] + at)
+        slack = slack + maximum(size, 0 - size) * ((maximum(lead, 0 - lead) + error) * growth + error)
+    bound = gain(lr, inner(g, q, at) + slack, inner(g, g, at) * (1 - log - log), norms)
+    return if_less(log, 1.79, bound, np.inf)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import pickle
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
 import numba
+from numba.core.caching import FunctionCache
 
 # Kernels allocate nothing, so they run without Numba's reference counts (_nrt), which cost more than
 # a short row's arithmetic. Infinities and NaN keep their meaning: divergence is detected by them.
@@ -20,6 +22,21 @@ OPTIONS: dict[str, Any] = {
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 ).hexdigest()[:12]
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports its whole compiler, which is a third of a short run's time."""
+        try:
+            return self._load_overload(signature, context)
+        except (EOFError, pickle.UnpicklingError):  # torn by a power cut: compile again
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):  # a full disk costs only the cache
+            super().save_overload(signature, compiled)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -39,5 +56,5 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += f"_{_SOURCES}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # no folder can be written: compile in each process
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled

@@ -15,11 +15,21 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, overload
 
-WIDTH = 16
-_I32 = ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_I32, WIDTH)
+from edge_teach.teaching.kernels.vector_ir import (
+    FLOATS,
+    I32,
+    INTS,
+    LANES,
+    WIDTH,
+    address,
+    ask_for,
+    broadcast,
+    call,
+    shuffle,
+    whole,
+)
 
 
 def floats(*shape: int) -> np.ndarray:
@@ -29,27 +39,8 @@ def floats(*shape: int) -> np.ndarray:
     return spare[-spare.ctypes.data // 4 % WIDTH :][:count].reshape(shape)
 
 
-class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
-
-
-LANES = _Lanes()
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
-
-
-def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(_INTS, order))
-
-
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _I32(0)), [0] * WIDTH)
-
-
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+def floats_like(matrix: np.ndarray) -> np.ndarray:
+    return floats(*matrix.shape) if matrix.flags.c_contiguous else floats(*matrix.T.shape).T
 
 
 def _operation(result: Any, build: Callable[..., Any]) -> Any:
@@ -57,7 +48,7 @@ def _operation(result: Any, build: Callable[..., Any]) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [
-            arg if kind == LANES else _broadcast(builder, context.cast(builder, arg, kind, types.float32))
+            arg if kind == LANES else broadcast(builder, context.cast(builder, arg, kind, types.float32))
             for kind, arg in zip(signature.args[0], cgutils.unpack_tuple(builder, args[0]))
         ]
         return build(builder, *vectors)
@@ -72,8 +63,8 @@ def _max(builder: Any, a: Any, b: Any) -> Any:
 def _across(combine: Callable[..., Any]) -> Any:
     def build(builder: Any, vector: Any) -> Any:
         for half in (8, 4, 2, 1):
-            vector = combine(builder, vector, _shuffle(builder, vector, [i ^ half for i in range(WIDTH)]))
-        return builder.extract_element(vector, _I32(0))
+            vector = combine(builder, vector, shuffle(builder, vector, [i ^ half for i in range(WIDTH)]))
+        return builder.extract_element(vector, I32(0))
 
     return _operation(types.float32, build)
 
@@ -82,9 +73,15 @@ def _at_least(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(WIDTH)), ir.IntType(64))
 
 
-def _two_to(builder: Any, whole: Any) -> Any:
-    biased = builder.add(builder.fptosi(whole, _INTS), ir.Constant(_INTS, [127] * WIDTH))
-    return builder.bitcast(builder.shl(biased, ir.Constant(_INTS, [23] * WIDTH)), _FLOATS)
+def _two_to(builder: Any, power: Any) -> Any:
+    biased = builder.add(builder.fptosi(power, INTS), whole(127))
+    return builder.bitcast(builder.shl(biased, whole(23)), FLOATS)
+
+
+def _tagged(builder: Any, vector: Any, tag: Any) -> Any:
+    kept = builder.and_(builder.bitcast(vector, INTS), whole(-64))
+    tags = builder.add(builder.fptosi(tag, INTS), ir.Constant(INTS, list(range(WIDTH))))
+    return builder.bitcast(builder.or_(kept, tags), FLOATS)
 
 
 splat = _operation(LANES, lambda _, a: a)
@@ -92,9 +89,10 @@ maximum = _operation(LANES, _max)
 minimum = _operation(LANES, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 if_less = _operation(LANES, lambda b, x, y, then, other: b.select(b.fcmp_ordered("<", x, y), then, other))
 if_equal = _operation(LANES, lambda b, x, y, then, other: b.select(b.fcmp_ordered("==", x, y), then, other))
-nearest = _operation(LANES, lambda b, a: _call(b, "llvm.rint.v16f32", _FLOATS, a))
+nearest = _operation(LANES, lambda b, a: call(b, "llvm.rint.v16f32", FLOATS, a))
 two_to = _operation(LANES, _two_to)  # of whole numbers from -126 to 127
 at_least = _operation(types.int64, _at_least)  # bit i is set where a[i] >= b[i]
+tagged = _operation(LANES, _tagged)  # (a, k): the last six bits of a[i] become k + i, to survive a maximum
 total = _across(lambda b, x, y: b.fadd(x, y))
 largest = _across(_max)
 
@@ -111,51 +109,20 @@ for _python, _instruction in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), 
     _register(getattr(operator, _python), _instruction)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-
-
-def _vector_at(builder: Any, address: Any, element: Any) -> Any:
-    return builder.bitcast(address, ir.VectorType(element, WIDTH).as_pointer())
-
-
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """From a float32 or int8 array."""
-
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args)
-        vector = builder.load(_vector_at(builder, address, context.get_data_type(array.dtype)), align=1)
-        return builder.sitofp(vector, _FLOATS) if array.dtype == types.int8 else vector
+        return builder.load(address(context, builder, array, args[0], args[1], FLOATS), align=4)
 
-    return (LANES(array, types.intp), generate) if array.dtype in (types.float32, types.int8) else None
+    return (LANES(array, types.intp), generate) if array.dtype == types.float32 else None
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, array, *args[:2])
-        builder.store(args[2], _vector_at(builder, address, ir.FloatType()), align=4)
+        builder.store(args[2], address(context, builder, array, args[0], args[1], FLOATS), align=4)
 
     return (types.void(array, types.intp, LANES), generate) if array.dtype == types.float32 else None
-
-
-@intrinsic
-def hamming(_: Any, codes: Any, offset: Any, query: Any) -> Any:
-    """The distances from query (words,) to 16 codes, which lie at the offset as (words, 16) uint32."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = _vector_at(builder, _address(context, builder, codes, *args[:2]), _I32)
-        words = context.make_array(query)(context, builder, args[2])
-        count = cgutils.alloca_once_value(builder, ir.Constant(_INTS, None))
-        with cgutils.for_range(builder, words.nitems) as loop:
-            word = _broadcast(builder, builder.load(builder.gep(words.data, [loop.index])))
-            differing = builder.xor(builder.load(builder.gep(first, [loop.index]), align=4), word)
-            ones = _call(builder, "llvm.ctpop.v16i32", _INTS, differing)
-            builder.store(builder.add(builder.load(count), ones), count)
-        return builder.sitofp(builder.load(count), _FLOATS)
-
-    return LANES(codes, types.intp, query), generate
 
 
 @intrinsic
@@ -173,7 +140,6 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Ask for a cache line that will be read soon."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0i8", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        ask_for(builder, address(context, builder, array, args[0], args[1], I32))
 
     return types.void(array, types.intp), generate

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import overload
 
 from edge_teach.pools.pool import is_sparse
-from edge_teach.teaching.kernels.jit import OPTIONS, inlined
+from edge_teach.teaching.kernels.jit import OPTIONS, called, inlined
 from edge_teach.teaching.kernels.lanes import WIDTH, lane, load, prefetch, splat, store, total
 
 _LAST = np.repeat(np.array([0, 1], np.float32), WIDTH)  # loaded at k, it keeps the last k lanes
@@ -101,6 +101,51 @@ def _fortran_dots(rows: Csr, i: int, w: np.ndarray, out: np.ndarray, at: int) ->
             out[first + c, at] = lane(products, c)
 
 
+@called
+def _dense_listed(rows: np.ndarray, listed: np.ndarray, first: int, last: int, w: Any, out: Any) -> None:
+    """Four rows at a time share each load of the weights. At the end, a row may be taken twice."""
+    d = w.shape[1]
+    for start in range(first, last, 4):
+        places = start, min(start + 1, last - 1), min(start + 2, last - 1), min(start + 3, last - 1)
+        i, j, k, m = listed[places[0]], listed[places[1]], listed[places[2]], listed[places[3]]
+        for c in range(len(w)):
+            products = (
+                _short_dots(rows, i, j, k, m, w, c) if d < WIDTH else _long_dots(rows, i, j, k, m, w, c)
+            )
+            for turn in range(4):
+                out[c, np.uintp(places[turn])] = products[turn]
+
+
+@inlined
+def _short_dots(rows: np.ndarray, i: int, j: int, k: int, m: int, w: np.ndarray, at: int) -> Any:
+    a = b = c = e = np.float32(0)
+    for f in range(w.shape[1] % WIDTH):  # the remainder shows LLVM that vectors would not pay
+        a += rows[np.uintp(i), f] * w[at, f]
+        b += rows[np.uintp(j), f] * w[at, f]
+        c += rows[np.uintp(k), f] * w[at, f]
+        e += rows[np.uintp(m), f] * w[at, f]
+    return a, b, c, e
+
+
+@inlined
+def _long_dots(rows: np.ndarray, i: int, j: int, k: int, m: int, w: np.ndarray, at: int) -> Any:
+    d = w.shape[1]
+    i, j, k, m, at, f = i * d, j * d, k * d, m * d, at * d, d - WIDTH
+    v = load(w, at + f) * load(_LAST, d % WIDTH)
+    a, b, c, e = load(rows, i + f) * v, load(rows, j + f) * v, load(rows, k + f) * v, load(rows, m + f) * v
+    for f in range(0, d - WIDTH + 1, WIDTH):
+        v = load(w, at + f)
+        a, b = a + load(rows, i + f) * v, b + load(rows, j + f) * v
+        c, e = c + load(rows, k + f) * v, e + load(rows, m + f) * v
+    return total(a), total(b), total(c), total(e)
+
+
+@called
+def _csr_listed(rows: Csr, listed: np.ndarray, first: int, last: int, w: Any, out: Any) -> None:
+    for place in range(first, last):
+        dots(rows, listed[place], w, out, place)
+
+
 @inlined
 def _dense_add(rows: np.ndarray, i: int, by: np.ndarray, w: np.ndarray) -> None:
     d = w.shape[1]
@@ -133,5 +178,7 @@ def _csr_fetch(rows: Csr, i: int) -> None:
 
 
 dots = by_storage(_dense_dots, _csr_dots, _fortran_dots)  # (rows, i, w, out, at): out[:, at] = w @ rows[i]
+# (rows, listed, first, last, w, out): the same for rows[listed[at]], at each place from first to last
+listed_dots = by_storage(_dense_listed, _csr_listed)
 add = by_storage(_dense_add, _csr_add)  # (rows, i, by, w): w += outer(by, rows[i])
 fetch = by_storage(_dense_fetch, _csr_fetch)  # (rows, i): start to bring the row into the cache

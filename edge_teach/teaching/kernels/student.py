@@ -92,7 +92,7 @@ def pick_drawn(task: Task, student: Student, row: int) -> None:
         pick(task, student, row, student.g, 0, gained)
 
 
-@called
+@inlined
 def pick(task: Task, student: Student, row: int, g: np.ndarray, at: int, gained: float) -> None:
     """Add the row, whose slopes are g[:, at], to the step, and take the step once it has its rows."""
     progress = student.progress[0]
@@ -113,7 +113,7 @@ def give_up(task: Task, student: Student) -> None:
         student.progress[0].stop = NO_ROW_HELPS
 
 
-@called
+@inlined
 def _take_step(task: Task, student: Student, gained: float) -> None:
     """Move by the mean of the waiting rows' gradients, and note whether the run is over."""
     progress = student.progress[0]
