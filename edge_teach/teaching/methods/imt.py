@@ -1,7 +1,7 @@
 """imt: at each step, the row of the whole pool with the largest gain.
 
 q = Δ·x is kept for every row. A step on row r changes it by a multiple of the Gram column X x_r, and
-winners recur, so those columns are cached. On a large dense pool the columns come from an int8 copy,
+winners recur, so those columns are cached. On a dense pool the columns come from an int8 copy,
 a quarter of the bytes. q is then an estimate with a known error: it gives each row a bound on its gain,
 and every row whose bound beats the best so far is weighed exactly. The error grows as the student moves,
 so q is computed afresh once that weighing has cost as much as a pass over the pool. Threads share the passes
@@ -16,6 +16,7 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
+from edge_teach.limits import require_memory
 from edge_teach.pools.pool import is_sparse
 from edge_teach.teaching.kernels.gains import gain, gain_bound, inner, slopes
 from edge_teach.teaching.kernels.jit import called, inlined, kernel
@@ -45,7 +46,6 @@ from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.threads import thread_count
 
 _CACHE_BYTES = 48 << 20
-_QUANTISE_FROM_BYTES = 1 << 20
 _FRESH_EVERY = 512  # steps; rounding builds up in q until it is computed afresh
 _SHARED_FROM = 1e7  # multiplications in a pass, from which waking other threads pays
 _NONE, _CACHED, _NEW_COLUMN, _FRESH, _TARGETS, _NEVER = range(6)  # plans for a pass, by their cost
@@ -74,7 +74,7 @@ class Scan(NamedTuple):
     bounds: np.ndarray
     tops: np.ndarray  # (blocks,) each block's largest bound
     g: np.ndarray  # (threads, outputs, BLOCK) scratch
-    small: Quantised  # of no rows, where the pool is read as it is
+    small: Quantised  # of no rows, for a sparse pool
     fresh_delta: np.ndarray  # Δ when q was last computed afresh
     counting: np.ndarray  # (n,) 0, 1, 2, …
     state: np.ndarray
@@ -98,9 +98,11 @@ class Method:
     def __init__(self, problem: Problem, seed: int) -> None:
         (n, d), outputs = problem.x.shape, len(problem.teacher)
         blocks = -(-n // BLOCK)
-        quantised = not is_sparse(problem.x) and problem.x.nbytes >= _QUANTISE_FROM_BYTES
+        quantised = not is_sparse(problem.x)
         threads = thread_count() if n * problem.row_cost >= _SHARED_FROM else 1
         bounding = 30 * n * outputs  # its worth in multiplications
+        needed = 8 * n * outputs + (n * d if quantised else 0) + _CACHE_BYTES
+        require_memory(needed, "imt's table of predictions", "Use --method lst, which keeps none.")
 
         def padded(values: np.ndarray) -> np.ndarray:
             return np.pad(values, (0, blocks * BLOCK - n))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.pools.pool import is_sparse
 from edge_teach.teaching.kernels.jit import inlined, kernel
 from edge_teach.teaching.kernels.rows import dot
@@ -52,6 +53,7 @@ class Method:
                 f"lst-paper would need {needed / 2**30:.1f} GiB for this pool, and its limit is "
                 f"{_MOST_BYTES >> 30} GiB. Use fewer --tables, or --form diagonal."
             )
+        require_memory(needed, "Building lst-paper's tables", "Use fewer --tables.")
         planes = np.random.default_rng(seed).standard_normal((tables * bits, size), np.float32)
         rows, starts = np.empty((tables, n), row_type), np.zeros((tables, 2**bits + 1), np.int32)
         embedded = embed(problem, code)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.teaching.kernels.jit import inlined, kernel
 from edge_teach.teaching.kernels.student import Student, Task, draw, pick_drawn, running, weigh
 from edge_teach.teaching.losses import slopes
@@ -46,6 +47,7 @@ class Method:
         if block < 1 or len(shares) not in (1, 2) or not ((shares > 0) & (shares <= 1)).all():
             raise EdgeTeachError("nimt takes a --block of 1 or more, and a --share such as 0.1 or 0.01,0.2.")
         n, p = len(problem.y), problem.predictions
+        require_memory(16 * n * len(problem.teacher), "nimt's table of slopes", "Use --method lst.")
         with np.errstate(over="ignore"):
             theirs = slopes(
                 problem.loss, (problem.x @ problem.teacher.T if p is None else p).T.copy(), problem.y
