@@ -31,6 +31,7 @@ _HOMES = {
     "bundle": "workflows.bundle",
     "deploy": "workflows.deploy",
     "Output": "workflows.remote_arguments",
+    "write_report": "workflows.report",
     "compare": "workflows.compare",
 }
 __all__ = list(_HOMES)

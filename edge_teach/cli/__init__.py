@@ -17,6 +17,7 @@ from edge_teach.cli import (
     measure,
     predict,
     replay,
+    report,
     score,
     select,
     teach,
@@ -40,6 +41,7 @@ app.command()(bundle.bundle)
 app.command()(bundle.commission)
 app.command()(deploy.deploy)
 app.command()(compare.compare)
+app.command()(report.report)
 
 
 def _print_version(asked: bool) -> None:

@@ -9,6 +9,7 @@ import edge_teach
 from edge_teach.cli import options
 from edge_teach.cli.output import print_json, progress_bar
 from edge_teach.errors import EdgeTeachError
+from edge_teach.report.text import wrote
 
 
 def bench(
@@ -40,6 +41,7 @@ def bench(
     window: Optional[float] = Option(
         None, metavar="SECONDS", help="Measure for this long.  [default: 10 or more with a meter, else 0.2]"
     ),
+    out: Optional[Path] = Option(None, metavar="DIR", help="Write the record, its CSV and the report here."),
     seed: int = options.SEED,
     threads: int = Option(1, help="Threads for NumPy. The compiled loops use one."),
     root: Path = options.ROOT,
@@ -60,5 +62,7 @@ def bench(
         result = edge_teach.bench(**keywords, progress=progress)
     if as_json:
         print_json(result.record())
+    elif as_csv:
+        print(bench_csv(result.record()), end="")
     else:
-        print(bench_csv(result.record()) if as_csv else bench_text(result) + "\n", end="")
+        print(bench_text(result) + ("" if out is None else f"\n\n{wrote(out, result.earlier)}"))

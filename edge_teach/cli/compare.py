@@ -14,7 +14,9 @@ from edge_teach.report.text import printable
 
 
 def compare(
-    records: List[Path] = Argument(..., help="Files that `bench --json` wrote, or folders of them."),
+    records: List[Path] = Argument(
+        ..., help="Files that `bench --json` wrote, folders of them, or of `bench --out`."
+    ),
     as_json: bool = options.JSON,
     as_csv: bool = Option(False, "--csv", help="Print CSV, a row for each record and method."),
 ) -> None:

@@ -10,7 +10,7 @@ from edge_teach.workflows.remote_arguments import Argument, Output
 
 _OUTPUTS = {"out", "save_scorer"}
 _BOARDS_OWN = {"root"}
-_HOST_ONLY = {"bundle", "deploy", "export"}
+_HOST_ONLY = {"bundle", "deploy", "export", "report"}
 
 
 def read_command(words: List[str], commands: Dict[str, Any]) -> List[Argument]:

@@ -9,6 +9,7 @@ import edge_teach
 from edge_teach.cli import model_options as model
 from edge_teach.cli import options
 from edge_teach.cli.output import print_json, progress_bar
+from edge_teach.report.text import wrote
 
 
 def select(
@@ -20,7 +21,9 @@ def select(
         "auto", metavar="auto|FRACTION", help="A fraction runs the paper's method, with that share pruned."
     ),
     strata: Optional[str] = Option(None, help="The paper's strata: equal count or width.  [default: count]"),
-    out: Optional[Path] = Option(None, metavar="DIR", help="Write the rows, suspects and scores here."),
+    out: Optional[Path] = Option(
+        None, metavar="DIR", help="Write the rows, suspects, scores and report here."
+    ),
     shift: Optional[float] = Option(
         None, metavar="RADIUS", help="Certify the error under a shift of this Hellinger distance."
     ),
@@ -52,6 +55,5 @@ def select(
         result = edge_teach.select(**{**keywords, "teacher": teacher or None}, progress=progress)
     if as_json:
         return print_json({**result.record(), "kept_rows": result.rows.tolist()})
-    earlier = f" Its earlier result is in {result.earlier}." if result.earlier else ""
-    written = "Nothing was written: --out DIR saves the rows." if out is None else f"Wrote {out}.{earlier}"
+    written = "Nothing was written: --out DIR saves the rows." if out is None else wrote(out, result.earlier)
     print(selection_text(result), written, sep="\n\n")

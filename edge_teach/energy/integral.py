@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from edge_teach.energy.rail import Rail
+from edge_teach.energy.trace import Point, Trace
 
 LONGEST_GAP_S = 0.5  # power is not interpolated over a longer time, or over four periods if that is more
 LONGEST_COUNTER_GAP_S = 60.0  # a RAPL counter takes minutes to wrap, and could do so twice unseen
@@ -13,6 +14,8 @@ class Integral:
     def __init__(self, rail: Rail, period_s: float) -> None:
         self.rail = rail
         self.failures = 0
+        # A counter shows a power only over several of its updates.
+        self.trace = Trace(10 * (rail.lag_s or 0.0) if rail.counter else 0.0)
         self._longest_gap_s = LONGEST_COUNTER_GAP_S if rail.counter else max(LONGEST_GAP_S, 4 * period_s)
         self._first: tuple[float, float] | None = None  # a time stamp and its reading
         self._last = (0.0, 0.0)
@@ -38,6 +41,7 @@ class Integral:
             else:
                 self._error, self._broken = "its counter went back", True
         self._last, self._failing = (stamp_s, value), False
+        self.trace.add(Point(stamp_s, self._joules, self._held_back_j()))
 
     def fail(self, error: Exception) -> None:
         self.failures += 1
@@ -62,12 +66,12 @@ class Integral:
         return None
 
     def mean_power_w(self) -> float:
+        return max(0.0, (self._joules + self._held_back_j()) / self._span_s())
+
+    def _held_back_j(self) -> float:
         """A sensor that lags by τ reads y, with τ y' = p − y. So ∫p = ∫y + τ (last y − first y)."""
         assert self._first is not None
-        held_back_j = (
-            0.0 if self.rail.counter else (self.rail.lag_s or 0.0) * (self._last[1] - self._first[1])
-        )
-        return max(0.0, (self._joules + held_back_j) / self._span_s())
+        return 0.0 if self.rail.counter else (self.rail.lag_s or 0.0) * (self._last[1] - self._first[1])
 
     def _span_s(self) -> float:
         return self._last[0] - self._first[0] if self._first else 0.0

@@ -17,6 +17,7 @@ from edge_teach.boards.sysfs import check_root
 from edge_teach.energy.clock import Clock
 from edge_teach.energy.discovery import discover
 from edge_teach.energy.rail import READ_ERRORS, Fault, Rail
+from edge_teach.energy.trace import Timeline
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 
@@ -41,6 +42,9 @@ class Meter:
     @property
     def lag_s(self) -> float:
         return max((self.rails[name].lag_s or 0.0 for name in self.total), default=0.0)
+
+    def timeline(self) -> Timeline:
+        return Timeline(self.root, self.profile, self.total, self.gain, self.offset_w)
 
     def shortest_window_s(self, names: Sequence[str]) -> float:
         """Ten time constants and twenty samples of a power reading; fifty updates of a counter."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Callable
 
 from edge_teach.energy.meter import Meter
+from edge_teach.energy.trace import Span
 from edge_teach.energy.window import Measurement, window
 from edge_teach.errors import EdgeTeachError
 
@@ -47,14 +48,16 @@ def plan_for(meter: Meter, settle_s: float | None = None, window_s: float | None
     return Plan(suited.settle_s if settle_s is None else settle_s, window_s or suited.window_s)
 
 
-def measure_idle(meter: Meter, plan: Plan) -> Measurement:
+def measure_idle(meter: Meter, plan: Plan, span: Span | None = None) -> Measurement:
     meter.clock.sleep(plan.settle_s)
-    with window(meter) as idle:
+    with window(meter, span) as idle:
         meter.clock.sleep(plan.window_s)
     return idle
 
 
-def measure_repeated(meter: Meter, plan: Plan, run: Callable[[], object]) -> Repeated:
+def measure_repeated(
+    meter: Meter, plan: Plan, run: Callable[[], object], span: Span | None = None
+) -> Repeated:
     """Call a warmed-up run back to back, through the settling time and then the window.
 
     The window holds whole runs only: a run's early steps do not cost what its late ones do.
@@ -69,6 +72,6 @@ def measure_repeated(meter: Meter, plan: Plan, run: Callable[[], object]) -> Rep
 
     if plan.settle_s:
         repeat_for(plan.settle_s)
-    with window(meter) as measurement:
+    with window(meter, span) as measurement:
         runs = repeat_for(plan.window_s)
     return Repeated(measurement, runs)

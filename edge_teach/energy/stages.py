@@ -25,14 +25,17 @@ class Stage:
 class Stages:
     meter: Meter
     done: list[Stage] = field(default_factory=list)
-    _warned: set[str] = field(default_factory=set)
+    warned: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.timeline = self.meter.timeline()
 
     @contextmanager
     def measure(self, name: str) -> Iterator[Measurement]:
-        with window(self.meter) as spent:
+        with window(self.meter, self.timeline.span(name)) as spent:
             yield spent
         self.done.append(Stage(name, spent.duration_s, spent.energy_j, spent.reason))
         for warning in spent.warnings:
-            if warning not in self._warned:
+            if warning not in self.warned:
                 log.warning("%s", warning)
-        self._warned.update(spent.warnings)
+        self.warned.update(spent.warnings)

@@ -11,6 +11,7 @@ from edge_teach.energy.discovery import read_patiently
 from edge_teach.energy.integral import Integral
 from edge_teach.energy.meter import Meter
 from edge_teach.energy.rail import READ_ERRORS
+from edge_teach.energy.trace import Span
 
 
 @dataclass
@@ -52,20 +53,36 @@ class _Sampler:
 
 
 @contextmanager
-def window(meter: Meter) -> Iterator[Measurement]:
-    """Measure the block. The measurement is filled in even if the block raises."""
+def window(meter: Meter, span: Span | None = None) -> Iterator[Measurement]:
+    """Measure the block. The measurement, and the span if there is one, are filled in even if it raises."""
     measurement, sampler = Measurement(covers=meter.covers, warnings=list(meter.warnings)), _Sampler(meter)
+    span = span or Span("")
     sampler.sample()
     try:
         with meter.clock.every(meter.period_s, sampler.tick) if meter.total else nullcontext():
-            start_s = meter.clock.now()
+            span.start_s = meter.clock.now()
             try:
                 yield measurement
             finally:
-                measurement.duration_s = meter.clock.now() - start_s
+                span.end_s = meter.clock.now()
+                measurement.duration_s = span.end_s - span.start_s
     finally:
         sampler.sample()
         _sum_up(measurement, meter, sampler)
+        _keep_traces(span, meter, sampler)
+        span.reason = measurement.reason
+
+
+def _keep_traces(span: Span, meter: Meter, sampler: _Sampler) -> None:
+    """A power reading stands however short the stage. A counter's steps, or a dead total's zeros, do not."""
+    is_dead = not any(
+        point.joules for name in meter.total for point in sampler.integrals[name].trace.points()
+    )
+    for name, integral in sampler.integrals.items():
+        points = integral.trace.points()
+        is_coarse = integral.rail.counter and span.end_s - span.start_s <= meter.shortest_window_s([name])
+        if points and not (is_coarse or integral.problem() or (is_dead and name in meter.total)):
+            span.rails[name] = points
 
 
 def _sum_up(measurement: Measurement, meter: Meter, sampler: _Sampler) -> None:

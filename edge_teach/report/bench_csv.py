@@ -6,7 +6,7 @@ import csv
 import io
 from typing import Any
 
-from edge_teach.report.text import cell
+from edge_teach.report.text import cell, printable
 
 _ESTIMATES = {
     "idle_w",
@@ -42,9 +42,14 @@ def bench_csv(record: dict[str, Any]) -> str:
 
 
 def rows_csv(rows: list[dict[str, Any]]) -> str:
+    """It is printed, so control characters are spelled out too."""
+
+    def safe(value: Any) -> Any:
+        return cell(printable(value)) if isinstance(value, str) else value
+
     columns = list(dict.fromkeys(name for row in rows for name in row))
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(safe, columns))
+    writer.writerows([safe(row.get(column)) for column in columns] for row in rows)
     return out.getvalue()

@@ -17,18 +17,22 @@ _FIGURES = {
 }
 
 
-def comparison_text(comparison: Any) -> str:
+def comparison_rows(comparison: Any) -> list[tuple[str, ...]]:
+    """The first is the header."""
     rows = [
         (
-            *(text or "-" for text in (row.record, row.board, row.mode, row.method)),
-            "not reached" if row.steps is None else f"{row.steps:,}",
-            *(shown_estimate(getattr(row, name), unit) for name, unit in _FIGURES.values()),
+            *(row[name] or "-" for name in ("record", "board", "mode", "method")),
+            "not reached" if row["steps"] is None else f"{row['steps']:,}",
+            *(shown_estimate(row[name], unit) for name, unit in _FIGURES.values()),
         )
-        for row in comparison.rows
+        for row in comparison.record()["rows"]
     ]
-    header = ("Record", "Board", "Mode", "Method", "Steps", *_FIGURES)
+    return [("Record", "Board", "Mode", "Method", "Steps", *_FIGURES), *rows]
+
+
+def comparison_text(comparison: Any) -> str:
     warnings = "\n".join(printable(f"Warning: {text}") for text in comparison.warnings)
-    return "\n\n".join(filter(None, [table([header, *rows]), warnings]))
+    return "\n\n".join(filter(None, [table(comparison_rows(comparison)), warnings]))
 
 
 def comparison_csv(record: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from edge_teach.boards.conditions import Conditions
-from edge_teach.boards.detect import Board
+from edge_teach.boards.detect import Board, Mode
 from edge_teach.report.text import quantity, table
 
 
@@ -34,7 +34,7 @@ def machine_rows(board: Board, *looks: Conditions) -> list[tuple[str, str]]:
     """What is known of the machine. Clocks and temperatures are the range over every look."""
     clocks = [mhz for look in looks for name, mhz in look.clocks_mhz.items() if name.startswith("cpu")]
     hottest = [max(look.temperatures_c.values()) for look in looks if look.temperatures_c]
-    pinned = {True: ", pinned", False: ", not pinned", None: ""}[looks[0].clocks_pinned]
+    pinned = {True: ", pinned", False: ", not pinned", None: ""}[looks[0].clocks_pinned if looks else None]
 
     def span(values: list[float]) -> str:
         return " to ".join(dict.fromkeys(f"{value:.0f}" for value in (min(values), max(values))))
@@ -47,3 +47,10 @@ def machine_rows(board: Board, *looks: Conditions) -> list[tuple[str, str]]:
         "Temperature": hottest and f"{span(hottest)} C in the hottest zone",
     }
     return [(name, str(value)) for name, value in rows.items() if value]
+
+
+def recorded_machine_rows(record: dict[str, Any]) -> list[tuple[str, str]]:
+    board = record["board"]
+    modes = {key: Mode(**board[key]) if board[key] else None for key in ("mode", "fastest_mode")}
+    looks = (Conditions(**look) for look in record.get("conditions", ()))
+    return machine_rows(Board(**{**board, **modes}), *looks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _class_counts(result: Any) -> list[dict[str, Any]]:
     return [dict(zip(keys, values)) for values in zip(result.classes, *counts) if values[1]]
 
 
-def _columns(result: Any, rows: np.ndarray) -> dict[str, list[Any]]:
+def row_columns(result: Any, rows: np.ndarray) -> dict[str, list[Any]]:
     def numbers(values: np.ndarray) -> list[Any]:
         return [None if value != value else float(f"{value:.6g}") for value in values[rows].tolist()]
 
@@ -56,15 +57,14 @@ def _columns(result: Any, rows: np.ndarray) -> dict[str, list[Any]]:
 
 
 def rows_csv(result: Any) -> bytes:
-    return csv_bytes(_columns(result, result.rows))
+    return csv_bytes(row_columns(result, result.rows))
 
 
 def suspects_csv(result: Any) -> bytes:
-    return csv_bytes(_columns(result, result.suspects))
+    return csv_bytes(row_columns(result, result.suspects))
 
 
-def selection_text(result: Any) -> str:
-    run = result.record()
+def selection_facts(run: dict[str, Any]) -> list[tuple[str, str]]:
     rows, is_default = run["rows"], run["prune"] == "auto"
     method = "" if is_default else f", by the paper's method with strata of equal {run['strata']}"
     for_what = " for selecting" if run["score_energy_j"] else ""
@@ -73,18 +73,23 @@ def selection_text(result: Any) -> str:
         ("Suspect" if is_default else "Pruned", f"{run['suspects']:,} rows ({run['suspects'] / rows:.1%})"),
         ("Teacher", _teacher(run)),
         ("Unknown", run["unknown_classes"] and f"{', '.join(run['unknown_classes'])}: not checked"),
-        ("Shift", result.shift and _shift(result.shift)),
+        ("Shift", run["shift"] and _shift(SimpleNamespace(**run["shift"]))),
         ("Scoring", run["score_s"] and _cost(run["score_s"], run["score_energy_j"])),
         ("Selecting", _cost(run["select_s"], run["select_energy_j"])),
         ("Energy", run["energy_reason"] and f"not measured{for_what}. {run['energy_reason']}"),
     ]
-    parts = [table(fact for fact in facts if fact[1])]
+    return [(name, text) for name, text in facts if text]
+
+
+def selection_text(result: Any) -> str:
+    run = result.record()
+    parts = [table(selection_facts(run))]
     if run["classes"]:
         shown, more = run["classes"][:_CLASSES_SHOWN], len(run["classes"]) - _CLASSES_SHOWN
         counts = table([list(shown[0]), *(entry.values() for entry in shown)])
         parts.append(counts + f"\n... and {more:,} more classes: --json gives them all" * (more > 0))
     if run["suspects"]:
-        worst = _columns(result, result.suspects[:_SUSPECTS_SHOWN])
+        worst = row_columns(result, result.suspects[:_SUSPECTS_SHOWN])
         lines = ([f"{v:.3g}" if isinstance(v, float) else v for v in row] for row in zip(*worst.values()))
         parts.append(f"The most suspect rows:\n{table([list(worst), *lines])}")
     return "\n\n".join(parts)

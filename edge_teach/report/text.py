@@ -16,7 +16,9 @@ def printable(text: str) -> str:
 def cell(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
     is_formula = (
-        isinstance(value, str) and re.match(r"\s*[=+@-]", value) and not re.fullmatch(r"[+-][\d.]+", value)
+        isinstance(value, str)
+        and re.match(r"\s*[=+@＝＋＠－-]", value)
+        and not re.fullmatch(r"[+-][\d.]+", value)
     )
     return f"'{value}" if is_formula else value
 
@@ -24,9 +26,13 @@ def cell(value: Any) -> Any:
 def csv_bytes(columns: Mapping[str, Iterable[Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(columns)
+    writer.writerow(map(cell, columns))
     writer.writerows(map(cell, row) for row in zip(*columns.values()))
     return text.getvalue().encode(errors="backslashreplace")
+
+
+def wrote(out: object, earlier: object) -> str:
+    return printable(f"Wrote {out}." + (f" Its earlier result is in {earlier}." if earlier else ""))
 
 
 def table(rows: Iterable[Sequence[Any]]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.teaching.evaluation import Result
+from edge_teach.teaching.logbook import Logbook
 
 if TYPE_CHECKING:
     from edge_teach.teaching.loop import Loop
@@ -53,12 +54,14 @@ def run_to(
     loop: Loop,
     goal: Goal,
     evaluate: Callable[[np.ndarray], Result],
+    logbook: Logbook,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[str, float]:
     """Return why the run stopped, and the seconds spent in the loop, apart from evaluating."""
     watched = goal.loss is not None or goal.accuracy is not None
 
     def on_pause() -> None:
+        logbook.at_pause(loop.steps, seconds + time.perf_counter() - began)
         if progress:
             progress(loop.steps, goal.steps)
 
@@ -72,9 +75,10 @@ def run_to(
                 return "accuracy", seconds
         if stop or loop.steps >= goal.steps:
             return stop or "steps", seconds
-        steps = goal.steps - loop.steps
-        if watched:  # evaluating reads the whole pool, so it is done ever more seldom
-            steps = min(steps, 1 + loop.steps // 10)
+        # Evaluating reads the whole pool, so it is done ever more seldom.
+        steps = 1 + loop.steps // 10 if watched else logbook.next_steps(loop.steps, seconds)
+        steps = min(steps, goal.steps - loop.steps)
         began = time.perf_counter()
         stop = loop.advance(steps, goal.distance, on_pause)
         seconds += time.perf_counter() - began
+        logbook.between_calls(loop, seconds)

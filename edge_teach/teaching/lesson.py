@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,18 +28,33 @@ class Lesson:
         used, picks = np.unique(rows, return_inverse=True)
         return cls(problem.x[used], problem.y[used], picks, steps, problem.start, problem.loss, problem.lr)
 
+    def first(self, picks: int) -> Lesson:
+        return replace(self, picks=self.picks[:picks], steps=self.steps[:picks])
+
     def replay(self) -> np.ndarray:
         """The weights after plain gradient steps. This needs no compiling."""
         w = self.start.astype(np.float64)
-        batches = np.split(self.picks, np.flatnonzero(np.diff(self.steps)) + 1) if len(self.picks) else []
-        with np.errstate(over="ignore"):
-            for picks in batches:
-                x = self.x[picks]
-                columns: Any = slice(None)
-                if not isinstance(x, np.ndarray):
-                    columns = np.unique(x.indices)
-                    x = x[:, columns].toarray()
-                w[:, columns] -= (
-                    self.lr / len(picks) * slopes(self.loss, w[:, columns] @ x.T, self.y[picks]) @ x
-                )
+        self.take(w, slice(None))
         return w
+
+    def take(self, w: np.ndarray, part: slice) -> None:
+        """Move w by a part of the picks, which holds whole steps."""
+        picks, steps = self.picks[part], self.steps[part]
+        ends = [*(np.flatnonzero(np.diff(steps)) + 1).tolist(), len(picks)] if len(picks) else []
+        with np.errstate(over="ignore"):
+            for first, end in zip([0, *ends], ends):
+                x, columns = self._rows(picks[first:end])
+                moved = w[:, columns]
+                moved -= self.lr / len(x) * slopes(self.loss, moved @ x.T, self.y[picks[first:end]]) @ x
+                w[:, columns] = moved
+
+    def _rows(self, picks: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The examples, dense, and the columns that they were cut down to."""
+        if isinstance(self.x, np.ndarray):
+            return self.x[picks], slice(None)
+        if len(picks) == 1 and self.x.has_canonical_format:  # SciPy's indexing takes many times as long
+            stored = slice(self.x.indptr[picks[0]], self.x.indptr[picks[0] + 1])
+            return self.x.data[None, stored], self.x.indices[stored]
+        x = self.x[picks]
+        columns = np.unique(x.indices)
+        return x[:, columns].toarray(), columns

@@ -6,7 +6,8 @@ import itertools
 import logging
 import math
 import numbers
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any, Sequence
 
 from edge_teach.boards.conditions import Conditions, process_peak_memory_bytes, throttling
@@ -18,6 +19,8 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.pools.batches import Progress
 from edge_teach.pools.load import load_pool
+from edge_teach.report.bench_csv import bench_csv
+from edge_teach.report.folder import holds_out
 from edge_teach.report.record import run_record
 from edge_teach.teaching.goal import DEFAULT_DISTANCE, Goal, make_goal
 from edge_teach.teaching.loop import Loop
@@ -25,6 +28,7 @@ from edge_teach.teaching.threads import blas_threads
 from edge_teach.workflows import lst_paper
 from edge_teach.workflows.prepare import Prepared, check_options, prepare
 from edge_teach.workflows.race import NUMPY_IMT, Entrant, run_rounds
+from edge_teach.workflows.saving import save_run
 from edge_teach.workflows.standings import Standing, against, standing
 
 log = logging.getLogger(__name__)
@@ -57,11 +61,13 @@ class Benchmark:
     warnings: list[str]
     baseline: str
     methods: list[Standing]
+    earlier: Path | None = field(default=None, repr=False)  # where the result that this one replaced has gone
 
     def record(self) -> dict[str, Any]:
-        return run_record("bench", asdict(self))
+        return run_record("bench", {name: value for name, value in asdict(self).items() if name != "earlier"})
 
 
+@holds_out
 def bench(
     pool: Any,
     *,
@@ -82,6 +88,7 @@ def bench(
     repeats: int = 3,
     settle: float | None = None,
     window: float | None = None,
+    out: PathLike | None = None,
     seed: int = 0,
     threads: int = 1,
     root: PathLike = "/",
@@ -117,7 +124,7 @@ def bench(
     prepared.check_goal(goal)
     if preset:
         hashing = {**lst_paper.options(prepared.base), **hashing}
-    stages = itertools.count()
+    stages, timeline = itertools.count(), meter.timeline()
 
     def announce(stage: str) -> None:
         if progress:
@@ -130,14 +137,14 @@ def bench(
         for name in methods:
             announce(f"Warming up {name} (a first run compiles)")
             entrants.append(Entrant(prepared, name, goal, lr, seed, hashing if name == "lst-paper" else {}))
-        idles, conditions = run_rounds(entrants, meter, plan, repeats, announce)
+        idles, conditions = run_rounds(entrants, meter, plan, repeats, timeline, announce)
         for entrant in entrants:
             announce(f"Set-up, latency and memory of {entrant.method}")
-            standings[entrant.method] = standing(entrant, meter, plan, idles)
+            standings[entrant.method] = standing(entrant, meter, plan, idles, timeline)
 
     baseline = next(name for name in (NUMPY_IMT, "imt", *methods) if name in methods)
     windows = [*idles, *(repeat.measurement for entrant in entrants for repeat in entrant.repeats)]
-    return Benchmark(
+    result = Benchmark(
         source=prepared.name,
         rows=len(prepared.base.y),
         features=prepared.schema.width or 0,
@@ -160,6 +167,14 @@ def bench(
         baseline=baseline,
         methods=[against(own, standings[baseline]) for own in standings.values()],
     )
+    if out is None:
+        return result
+
+    def series() -> dict[str, Any]:
+        return {"curves": {entrant.method: asdict(entrant.course.curve()) for entrant in entrants}}
+
+    files = {"bench.csv": bench_csv(result.record()).encode()}
+    return replace(result, earlier=save_run(out, files, result.record(), timeline, series))
 
 
 def _methods(method: str | Sequence[str] | None, preset: str | None) -> list[str]:

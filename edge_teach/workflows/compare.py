@@ -11,11 +11,12 @@ from typing import Any, Sequence
 from edge_teach.energy.summary import Estimate
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
-from edge_teach.report.record import FORMAT_VERSION, run_record
+from edge_teach.report.record import read_record, record_names, run_record
+from edge_teach.report.series import SERIES
 
 # What records must share, for their times and energies to be those of the same work.
 _SHARED = ("pool", "rows", "features", "loss", "preset", "goal", "seed", "threads")
-_REMEDY = "Give files that `edge-teach bench --json` wrote, or a folder of them."
+_REMEDY = "Give files that `edge-teach bench --json` wrote, a folder of them, or folders of `bench --out`."
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,10 @@ class Comparison:
 def compare(records: PathLike | Sequence[PathLike]) -> Comparison:
     """``records`` are files, or folders whose .json files are read."""
     paths = _files([records] if isinstance(records, (str, os.PathLike)) else records)
-    distinct = len({path.stem for path in paths}) == len(paths)
     rows, warnings, tasks = [], [], {}
-    for path in paths:
-        name = path.stem if distinct else str(path)
+    for path, name in zip(paths, record_names(paths)):
         try:
-            record = _read(path)
+            record = read_record(path)
             rows += [_row(name, record, method) for method in record["methods"]]
             warnings += [f"{name}: {text}" for text in _cautions(record)]
             task = {**record, "pool": Path(record["source"]).name}
@@ -73,23 +72,13 @@ def compare(records: PathLike | Sequence[PathLike]) -> Comparison:
 def _files(records: Sequence[PathLike]) -> list[Path]:
     paths = []
     for path in (Path(each).expanduser() for each in records):
-        found = [path] if path.is_file() else sorted(path.glob("*.json"))
+        found = [path] if path.is_file() else sorted(set(path.glob("*.json")) - {path / SERIES})
         if not found:
             raise EdgeTeachError(f"There is no record in {path}. {_REMEDY}")
         paths += found
     if not paths:
         raise EdgeTeachError(f"There is nothing to compare. {_REMEDY}")
     return list(dict.fromkeys(paths))
-
-
-def _read(path: Path) -> dict[str, Any]:
-    record = json.loads(path.read_bytes())
-    if record["format_version"] != FORMAT_VERSION:
-        raise EdgeTeachError(
-            f"{path} has format {record['format_version']!r}, and this edge-teach reads {FORMAT_VERSION}. "
-            "Upgrade edge-teach."
-        )
-    return record
 
 
 def _row(name: str, record: dict[str, Any], method: dict[str, Any]) -> Row:

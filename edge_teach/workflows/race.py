@@ -5,13 +5,18 @@ from __future__ import annotations
 import tracemalloc
 from typing import Any, Callable
 
+import numpy as np
+
 from edge_teach.boards.conditions import Conditions, read_conditions
 from edge_teach.energy.latency import Latency, step_latency
 from edge_teach.energy.meter import Meter
 from edge_teach.energy.protocol import Plan, Repeated, measure_idle, measure_repeated
+from edge_teach.energy.trace import Timeline
 from edge_teach.energy.window import Measurement
 from edge_teach.errors import EdgeTeachError
+from edge_teach.teaching.curve import Course
 from edge_teach.teaching.goal import Goal, run_to
+from edge_teach.teaching.logbook import Logbook
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.numpy_imt import NumpyImt
 from edge_teach.workflows.prepare import Prepared
@@ -36,7 +41,8 @@ class Entrant:
         self.problem = prepared.problem("imt" if method == NUMPY_IMT else method, lr)
         self.loop = loop = self.set_up()
         self.parameters = {} if method == NUMPY_IMT else loop.method.parameters
-        self.stop, _ = run_to(loop, goal, prepared.on_pool)
+        logbook = Logbook()
+        self.stop, _ = run_to(loop, goal, prepared.on_pool, logbook)
         if loop.steps == 0:
             raise EdgeTeachError(
                 f"{method} has no step to measure: no row helps. Give a smaller --lr."
@@ -47,6 +53,8 @@ class Entrant:
         self.distance = loop.distance
         self.on_pool, self.on_test = prepared.on_pool(loop.weights), prepared.on_test(loop.weights)
         self.steps = loop.steps if self.reached else min(loop.steps, UNREACHED_STEPS)
+        each_step, scale = np.arange(1, loop.steps + 1), prepared.scaling.label_scale
+        self.course = Course.of(self.problem, logbook, loop.lesson, each_step, loop.weights, scale)
         self.repeats: list[Repeated] = []
 
     def set_up(self) -> Any:
@@ -79,16 +87,25 @@ class Entrant:
 
 
 def run_rounds(
-    entrants: list[Entrant], meter: Meter, plan: Plan, repeats: int, announce: Callable[[str], None]
+    entrants: list[Entrant],
+    meter: Meter,
+    plan: Plan,
+    repeats: int,
+    timeline: Timeline,
+    announce: Callable[[str], None],
 ) -> tuple[list[Measurement], list[Conditions]]:
     """Each round measures idle and then every method, from another first one, so that drift favours none."""
     idles, looks = [], [read_conditions(meter.root)]
     for turn in range(repeats):
         announce(f"Round {turn + 1}: idle")
-        idles.append(measure_idle(meter, plan) if meter.total else Measurement(reason=meter.reason))
+        idles.append(
+            measure_idle(meter, plan, timeline.span("idle"))
+            if meter.total
+            else Measurement(reason=meter.reason)
+        )
         first = turn % len(entrants)
         for entrant in entrants[first:] + entrants[:first]:
             announce(f"Round {turn + 1}: {entrant.method}")
-            entrant.repeats.append(measure_repeated(meter, plan, entrant.run))
+            entrant.repeats.append(measure_repeated(meter, plan, entrant.run, timeline.span(entrant.method)))
             looks.append(read_conditions(meter.root))
     return idles, looks

@@ -18,10 +18,12 @@ from edge_teach.boards.ssh import Disconnected, Ssh
 from edge_teach.boards.store import Survey, send
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import write_whole
-from edge_teach.report.folder import RECORD, write_run
+from edge_teach.report.folder import RECORD
+from edge_teach.report.record import REJECTED
 from edge_teach.report.text import printable, quantity
 from edge_teach.workflows.bundle import Say
 from edge_teach.workflows.remote_arguments import Argument, place
+from edge_teach.workflows.saving import write_and_draw
 
 FORMAT_VERSION = 1  # of the host's note on a run
 RETRY_AFTER_S = (1, 4, 15, 40)
@@ -154,8 +156,11 @@ def _keep(files: dict[str, bytes], there: str, local: Path) -> bool:
     inside = {Path(name).name: content for name, content in files.items() if Path(name).parent == Path(there)}
     if RECORD in inside:
         record = json.loads(inside.pop(RECORD))
-        write_run(local, {name: inside[name] for name in record["files"]}, record)
+        # The page is always the host's own: one from the board could hold anything.
+        write_and_draw(local, {name: inside[name] for name in record["files"]}, record)
         return True
+    if f"{there}/{REJECTED}/{RECORD}" in files:
+        return _keep(files, f"{there}/{REJECTED}", local / REJECTED)
     for name, content in inside.items():  # what a failed run saved, such as select's scores
         if not (local / name).exists():
             local.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Sequence
@@ -11,18 +12,20 @@ from typing import Any, Sequence
 import numpy as np
 
 from edge_teach.energy.meter import open_meter
-from edge_teach.energy.window import window
+from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.pools.batches import Progress
-from edge_teach.report.folder import holds_out, write_run
+from edge_teach.report.folder import holds_out
 from edge_teach.report.selection import rows_csv, selection_record, suspects_csv
+from edge_teach.report.selection_series import selection_series
 from edge_teach.selection.choice import TooFewRows, choose, choose_as_paper, rows_in
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.noise import Refit
 from edge_teach.selection.shift import ShiftBound
 from edge_teach.selection.strata import READINGS
 from edge_teach.teaching.threads import blas_threads
+from edge_teach.workflows.saving import save_run
 from edge_teach.workflows.select_inputs import certified, saved_evidence, scored
 
 log = logging.getLogger(__name__)
@@ -98,23 +101,25 @@ def select(
         raise EdgeTeachError("The teacher has nothing to score. Give a pool.")
     if teacher is None and (layers or any(value is not None for value in model_options.values())):
         raise EdgeTeachError("Saved scores cannot follow options about the teacher. Leave those out.")
-    meter = open_meter(root)
+    stages = Stages(open_meter(root))
     running: dict[str, Any] = {"batch_size": batch_size, "provider": provider, "threads": threads}
     running.update(label=label, root=root, progress=progress)
     bound = certified(pool, test, teacher, student, shift, confidence, running, model_options)
     if teacher is None:
         found, evidence = None, saved_evidence(scores, pool, label)
     else:
-        found, evidence = scored(
-            pool, teacher, lambda rows: _budget(keep, rows), layers=layers, **running, **model_options
-        )
+        stages.warned.update(stages.meter.warnings)  # scoring gives them
+        with nullcontext() if out is None else stages.measure("score"):  # for the report's power trace
+            found, evidence = scored(
+                pool, teacher, lambda rows: _budget(keep, rows), layers=layers, **running, **model_options
+            )
     budget, rng = _budget(keep, len(evidence.scores)), np.random.default_rng(seed)
     reading = strata or READINGS[0]
 
     if progress:
         progress("Selecting", 0, None)
     try:
-        with blas_threads(threads), window(meter) as spent:
+        with blas_threads(threads), stages.measure("select") as spent:
             if beta is None:
                 choice = choose(evidence, budget, rng)
             else:
@@ -127,8 +132,6 @@ def select(
                 f"{error} --scores {Path(out, SCORES)} in place of --teacher spares a second pass.",
             )
         raise
-    for warning in [] if found else spent.warnings:  # scoring has given the meter's already
-        log.warning("%s", warning)
     assert spent.duration_s is not None
     result = Selection(
         rows=choice.rows,
@@ -156,7 +159,9 @@ def select(
         return result
     # The last run's files move aside, so scores that were read from among them are written again.
     is_here = isinstance(scores, (str, os.PathLike)) and Path(scores).resolve() == Path(out, SCORES).resolve()
-    return replace(result, earlier=_write(result, out, evidence if found or is_here else None))
+    files = _files(result, evidence if found or is_here else None)
+    earlier = save_run(out, files, result.record(), stages.timeline, lambda: selection_series(result, pool))
+    return replace(result, earlier=earlier)
 
 
 def _checked(keep: float, prune: float | str, strata: str | None, seed: int) -> float | None:
@@ -214,10 +219,10 @@ def _warn(result: Selection) -> None:
             )
 
 
-def _write(result: Selection, out: PathLike, evidence: Evidence | None) -> Path | None:
+def _files(result: Selection, evidence: Evidence | None) -> dict[str, bytes]:
     files = {
         "rows.npy": npy_bytes(result.rows),
         "rows.csv": rows_csv(result),
         "suspects.csv": suspects_csv(result),
     }
-    return write_run(out, {**files, SCORES: evidence.to_npz()} if evidence else files, result.record())
+    return {**files, SCORES: evidence.to_npz()} if evidence else files

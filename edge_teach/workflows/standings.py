@@ -10,6 +10,7 @@ from edge_teach.energy.latency import Latency
 from edge_teach.energy.meter import Meter
 from edge_teach.energy.protocol import Plan, measure_repeated
 from edge_teach.energy.summary import Estimate, StepEnergy, estimate, step_energy
+from edge_teach.energy.trace import Timeline
 from edge_teach.energy.window import Measurement
 from edge_teach.teaching.evaluation import Result
 from edge_teach.workflows.race import Entrant
@@ -45,11 +46,13 @@ class Standing:
     repaid_at_step: int | None = None
 
 
-def standing(entrant: Entrant, meter: Meter, plan: Plan, idles: Sequence[Measurement]) -> Standing:
+def standing(
+    entrant: Entrant, meter: Meter, plan: Plan, idles: Sequence[Measurement], timeline: Timeline
+) -> Standing:
     """Finish a method's measuring with the passes that are made once: set-up, latency and memory."""
     repeats, steps, reached = entrant.repeats, entrant.steps, entrant.reached
     windows = [repeat.measurement for repeat in repeats]
-    setup = measure_repeated(meter, plan, entrant.set_up)
+    setup = measure_repeated(meter, plan, entrant.set_up, timeline.span(f"set-up of {entrant.method}"))
     energy = step_energy(repeats, idles, steps)
     return Standing(
         method=entrant.method,

@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from edge_teach.energy.stages import Stage
+from edge_teach.energy.trace import Timeline
 from edge_teach.files import PathLike, npy_bytes
-from edge_teach.pools.pool import Schema
+from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import Scaling
-from edge_teach.report.folder import write_run
-from edge_teach.report.record import run_record
+from edge_teach.report.record import REJECTED, run_record
+from edge_teach.report.thumbnails import MOST_SHOWN, thumbnails
+from edge_teach.teaching.curve import Course, Curve
 from edge_teach.teaching.evaluation import Result
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.lesson import Lesson
 from edge_teach.workflows.lesson_file import lesson_bytes
 from edge_teach.workflows.linear_student import linear_student
+from edge_teach.workflows.saving import save_run
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,13 @@ class Taught:
     lesson_steps: np.ndarray = field(repr=False)  # the step of each
     scaling: Scaling = field(repr=False)
     examples: Lesson | None = field(repr=False)  # with save_lesson
+    course: Course = field(repr=False)
+    timeline: Timeline = field(repr=False)
+    balance: list[dict[str, Any]] | None = field(repr=False)  # each class's rows and picks
     head: HeadRun | None = None  # this and the next two: for an ONNX student
     held_out: HeldOut | None = None
     model: bytes | None = field(default=None, repr=False)
+    pictures: Pool | None = field(default=None, repr=False)  # the pool, if the report may show its rows
     earlier: Path | None = field(default=None, repr=False)  # where saving put the folder's last result
 
     @property
@@ -107,9 +114,15 @@ class Taught:
         values = {item.name: _plain(getattr(self, item.name)) for item in fields(self) if item.repr}
         return run_record("teach", {**values, "got_worse": self.got_worse})
 
+    def curve(self) -> Curve:
+        """Loss and distance against steps, seconds and joules. They are worked out when asked for."""
+        span = next(span for span in self.timeline.spans if span.name == "teach")
+        stamps_s = [reading.stamp_s for reading in self.course.readings.values()]
+        return self.course.curve(self.timeline.joules(span, stamps_s))
+
     def save(self, out: PathLike) -> None:
         """A student that got worse goes to out/rejected, and replaces nothing."""
-        record, folder = self.record(), Path(out, "rejected") if self.got_worse else Path(out)
+        record, folder = self.record(), Path(out, REJECTED) if self.got_worse else Path(out)
         lines = (f"{step},{row}\n" for step, row in zip(self.lesson_steps.tolist(), self.lesson.tolist()))
         files = {
             "student.onnx": self.model or linear_student(self.weights, self.scaling, record),
@@ -121,7 +134,16 @@ class Taught:
             files["scaling.npz"] = scaling.getvalue()
         if self.examples:
             files["lesson.npz"] = lesson_bytes(self.examples, self.scaling, record)
-        self.earlier = write_run(folder, files, self.record())  # its versions now include onnx
+        record = self.record()  # its versions now include onnx
+        self.earlier = save_run(folder, files, record, self.timeline, self._series)
+
+    def _series(self) -> dict[str, Any]:
+        series: dict[str, Any] = {"curves": {self.method: asdict(self.curve())}, "classes": self.balance}
+        if self.pictures is not None:
+            picks = np.bincount(self.lesson)
+            rows = np.argsort(-picks, kind="stable")[: min(MOST_SHOWN, self.distinct_rows)]
+            series["pictures"] = {"picked": thumbnails(self.pictures, rows, {"picks": picks[rows].tolist()})}
+        return series
 
 
 def _plain(value: Any) -> Any:

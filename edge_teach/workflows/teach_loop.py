@@ -11,9 +11,12 @@ import numpy as np
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.batches import Progress
+from edge_teach.teaching.curve import Course
 from edge_teach.teaching.goal import Goal, run_to
 from edge_teach.teaching.lesson import Lesson
+from edge_teach.teaching.logbook import Logbook
 from edge_teach.teaching.loop import Loop
+from edge_teach.teaching.problem import Problem
 from edge_teach.workflows.prepare import Prepared
 from edge_teach.workflows.taught import Taught, Teacher
 
@@ -40,14 +43,15 @@ def teach_prepared(
         raise EdgeTeachError(f"--batch is {batch}, and there are {len(problem.y)} rows. Give a smaller one.")
     with stages.measure("set-up") as setup:
         loop = Loop(problem, method, seed, batch, **options)
-    first = loop.distance
+    first, logbook = loop.distance, Logbook(stages.meter.clock.now)
     with stages.measure("teach") as spent:
-        stop, teach_s = run_to(loop, goal, prepared.on_pool, partial(announce, "Teaching"))
+        stop, teach_s = run_to(loop, goal, prepared.on_pool, logbook, partial(announce, "Teaching"))
     _check_step_size(loop, stop, first, prepared.problem(method).lr)
 
     w, best, lesson, lesson_steps = loop.weights, problem.teacher, loop.lesson, loop.lesson_steps
     parameters, steps, distance = loop.method.parameters, loop.steps, loop.distance
     del loop  # before more copies of the weights are made: on a wide pool they outweigh the rows
+    picked = np.bincount(lesson, minlength=len(problem.y))
     return Taught(
         method=method,
         parameters=parameters,
@@ -63,7 +67,7 @@ def teach_prepared(
         goal=goal,
         steps=steps,
         stop=stop,
-        distinct_rows=int(np.count_nonzero(np.bincount(lesson))),
+        distinct_rows=int(np.count_nonzero(picked)),
         distance=distance,
         load_s=prepared.load_s,
         setup_s=prepared.scale_s + (setup.duration_s or 0.0),
@@ -84,7 +88,16 @@ def teach_prepared(
         lesson_steps=lesson_steps,
         examples=Lesson.of(problem, lesson, lesson_steps) if save_lesson else None,
         scaling=prepared.scaling,
+        course=Course.of(problem, logbook, lesson, lesson_steps, w, prepared.scaling.label_scale),
+        timeline=stages.timeline,
+        balance=_balance(problem, prepared.classes, picked) if prepared.classes else None,
     )
+
+
+def _balance(problem: Problem, classes: list[str], picked: np.ndarray) -> list[dict[str, Any]]:
+    positions = (problem.y if problem.loss == "softmax" else problem.y > 0).astype(np.int64)
+    rows, picks = (np.bincount(positions, each, len(classes)).astype(int).tolist() for each in (None, picked))
+    return [{"class": name, "rows": n, "picks": k} for name, n, k in zip(classes, rows, picks)]
 
 
 def _check_step_size(loop: Loop, stop: str, first: float, suggested: float) -> None:

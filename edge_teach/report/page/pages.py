@@ -1,0 +1,261 @@
+"""The page of each command's run, and the page that compares runs."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+from typing import Any
+
+from edge_teach.report.bench import bench_facts, bench_results, bench_warnings
+from edge_teach.report.compare import comparison_rows
+from edge_teach.report.energy import shown
+from edge_teach.report.page import Run, sections
+from edge_teach.report.page.parts import NOT_MEASURED, Page, Section, Table, Tile
+from edge_teach.report.selection import selection_facts
+
+_SETTINGS = (
+    "source", "method", "parameters", "loss", "loss_reason", "lr", "batch", "seed", "goal", "head",
+    "resumed_rows",
+)  # fmt: skip
+_ENDS = {"steps": "it took all its steps", "no-row-helps": "no row helps any more"}
+_SAME_WORK = {"source": "pool", "rows": "rows", "loss": "loss", "schema": "columns"}
+
+
+def run_page(run: Run) -> Page:
+    page = _PAGES[run.record["command"]](run)
+    page.warnings += _cautions(run)
+    return page
+
+
+def _cautions(run: Run) -> list[str]:
+    root = run.record.get("root") or run.series.get("root", "/")
+    return [] if root in ("/", "\\") else [f"The board and its sensors were read from the folder {root}."]
+
+
+def _energy(joules: float | None, note: str | None = None) -> Tile:
+    return Tile("Energy", NOT_MEASURED) if joules is None else Tile("Energy", shown(joules, "J"), note or "")
+
+
+def _learning(run: Run, no_energy: str) -> Section:
+    curves = run.series.get("curves")
+    return sections.learning(curves, no_energy) if curves else Section("Learning", absent=[run.why_not])
+
+
+def _quality(result: dict[str, Any]) -> tuple[str, str]:
+    if result["accuracy"] is not None:
+        return "accuracy", f"{result['accuracy']:.2%}"
+    return ("loss", f"{result['loss']:.4g}") if result["r2"] is None else ("R²", f"{result['r2']:.4f}")
+
+
+def _teach_tiles(r: dict[str, Any]) -> list[Tile]:
+    held, split = r["held_out"], "test" if r["test"] else "pool"
+    if held:
+        before = "a new head" if held["before"] is None else f"{held['before']:.2%} before"
+        quality = Tile(f"Held-out {held['measure']}", f"{held['after']:.2%}", before)
+    else:
+        name, value = _quality(r[split])
+        quality = Tile(f"{split.capitalize()} {name}", value, f"teacher {_quality(r['teacher'][split])[1]}")
+    return [
+        quality,
+        Tile("Steps", f"{r['steps']:,}", f"on {r['distinct_rows']:,} different rows"),
+        Tile("Distance", f"{r['distance']:.3g}", _ENDS.get(r["stop"], f"it reached the goal's {r['stop']}")),
+        Tile("Time", shown(r["teach_s"], "s"), f"after {shown(r['setup_s'], 's')} of set-up"),
+        _energy(r["energy_j"], r["energy_covers"]),
+    ]
+
+
+def _results(r: dict[str, Any]) -> Section:
+    held = r["held_out"]
+    if held:
+        shares = {"Before": held["before"], "After": held["after"], "Direct fit": held["direct_fit"]}
+        rows = [(name, "none of these classes" if v is None else f"{v:.2%}") for name, v in shares.items()]
+        return Section(
+            "Results",
+            tables=[Table(rows, ("", f"{held['measure'].capitalize()} on {held['rows']:,} held-out rows"))],
+        )
+    splits = [split for split in ("pool", "test") if r[split]]
+
+    def cells(who: dict[str, Any]) -> dict[str, str]:
+        pairs = {split: [("loss", f"{who[split]['loss']:.4g}"), _quality(who[split])] for split in splits}
+        return {f"{split.capitalize()} {name}": value for split in splits for name, value in pairs[split]}
+
+    teacher = "Teacher, fitted on the pool" if r["teacher"]["fitted"] else "Teacher, as given"
+    results = [("Student", *cells(r).values()), (teacher, *cells(r["teacher"]).values())]
+    return Section("Results", tables=[Table(results, ["", *cells(r)])])
+
+
+def _teach(run: Run) -> Page:
+    r, classes, picked = run.record, run.series.get("classes"), run.series.get("pictures", {}).get("picked")
+    steps = [(stage["name"], stage["duration_s"], stage["energy_j"]) for stage in r["stages"]]
+    parts = [_learning(run, f"Energy was {NOT_MEASURED}. {r['energy_reason']}"), _results(r)]
+    if r["classes"]:
+        parts.append(sections.balance(classes) if classes else Section("Class balance", absent=[run.why_not]))
+    if picked:
+        parts.append(
+            sections.pictures("Picked pictures", "The rows that the lesson took most often.", picked)
+        )
+    parts += [
+        sections.power(run, r["energy_reason"]),
+        sections.stages(steps),
+        sections.fields("Columns", r["schema"]),
+        sections.machine(run),
+        sections.fields("Settings", {name: r.get(name) for name in _SETTINGS}, is_folded=True),
+    ]
+    subtitle = f"{r['method']} · {r['loss']} loss · {r['rows']:,} rows"
+    warnings = ["The student got worse on the held-out rows. Keep the present one."] * r["got_worse"]
+    return Page(f"Teaching from {_pool(r)}", subtitle, _teach_tiles(r), warnings, parts)
+
+
+def _pool(r: dict[str, Any]) -> str:
+    return PurePath(r["source"]).name or r["source"]
+
+
+def _replay_tiles(r: dict[str, Any]) -> list[Tile]:
+    steps = Tile("Steps", f"{r['steps']:,}", f"on {r['examples']:,} examples")
+    return [steps, Tile("Time", shown(r["teach_s"], "s")), _energy(r["energy_j"])]
+
+
+def _replay(run: Run) -> Page:
+    parts = [_learning(run, ""), sections.power(run, run.record["energy_reason"]), sections.machine(run)]
+    return Page("Replaying a lesson", run.name, _replay_tiles(run.record), [], parts)
+
+
+def _select_tiles(r: dict[str, Any]) -> list[Tile]:
+    def share(label: str, count: int) -> Tile:
+        return Tile(label, f"{count:,}", f"{count / r['rows']:.1%} of {r['rows']:,} rows")
+
+    ran = ["select"] if r["score_s"] is None else ["score", "select"]
+    joules = [r[f"{stage}_energy_j"] for stage in ran]
+    work = " and ".join(f"{stage.rstrip('e')}ing" for stage in ran)
+    return [
+        share("Kept", r["kept"]),
+        share("Suspect" if r["prune"] == "auto" else "Pruned", r["suspects"]),
+        *(
+            []
+            if r["agreement"] is None
+            else [Tile("Agreement", f"{r['agreement']:.1%}", "of teacher and labels")]
+        ),
+        Tile("Time", shown(sum(r[f"{stage}_s"] for stage in ran), "s"), work),
+        _energy(None if None in joules else sum(joules), work),
+    ]
+
+
+def _select(run: Run) -> Page:
+    r, shown_rows = run.record, run.series.get("pictures")
+    parts = [sections.scores(run), *([sections.balance(r["classes"])] if r["classes"] else [])]
+    if shown_rows:
+        kind = "Suspect" if r["prune"] == "auto" else "Pruned"
+        notes = {
+            "suspect": (
+                kind,
+                f"The worst {len(shown_rows['suspect'])}, with their labels. suspects.csv lists all.",
+            ),
+            "kept": ("Kept", "Spread evenly from the lowest score to the highest. rows.csv lists all."),
+        }
+        parts += [
+            sections.pictures(f"{title} pictures", note, shown_rows[key])
+            for key, (title, note) in notes.items()
+            if shown_rows[key]
+        ]
+    else:
+        no_pool = "There are none to show: select was given no pool of picture files or uint8 pixels."
+        parts.append(Section("Pictures", absent=[run.why_not if "missing" in run.series else no_pool]))
+    parts += [
+        Section("Results", tables=[Table(selection_facts(r))]),
+        sections.power(run, r["energy_reason"]),
+        sections.machine(run),
+    ]
+    return Page("Selecting rows", run.name, _select_tiles(r), [], parts)
+
+
+def _bench(run: Run) -> Page:
+    r = run.record
+    header, *rows = bench_results(r)
+
+    def tile(m: dict[str, Any]) -> Tile:
+        if not m["reached"]:
+            return Tile(m["method"], "not reached", f"it ended at distance {m['distance']:.3g}")
+        joules = f", {shown(m['energy_j']['mean'], 'J')}" if m["energy_j"] else ""
+        return Tile(
+            m["method"], shown(m["teach_s"]["mean"], "s"), f"to the goal, in {m['steps']:,} steps{joules}"
+        )
+
+    reason = r["methods"][0]["energy_reason"]
+    learning = _learning(
+        run,
+        f"Energy was {NOT_MEASURED}. {reason}"
+        if reason
+        else "Energy is measured over repeated runs, and not within one: see the results.",
+    )
+    if learning.charts:
+        learning.notes.append("These are each method's first run. The results are those of the repeats.")
+    parts = [
+        learning,
+        Section("Results", tables=[Table(rows, header)]),
+        sections.power(run, reason),
+        Section("Conditions", tables=[Table(bench_facts(r, with_machine=False))]),
+        sections.machine(run),
+    ]
+    subtitle = f"{r['loss']} loss · {r['rows']:,} rows · {r['features']:,} features"
+    return Page(
+        f"The methods on {_pool(r)}", subtitle, list(map(tile, r["methods"])), bench_warnings(r), parts
+    )
+
+
+_PAGES = {"teach": _teach, "replay": _replay, "select": _select, "bench": _bench}
+_TILES = {"teach": _teach_tiles, "replay": _replay_tiles, "select": _select_tiles}
+
+
+def _side_by_side(title: str, columns: dict[str, dict[str, str]]) -> Section:
+    labels = dict.fromkeys(label for column in columns.values() for label in column)
+    rows = [(label, *(column.get(label, "-") for column in columns.values())) for label in labels]
+    return Section(title, tables=[Table(rows, ["", *columns])])
+
+
+def _column(run: Run) -> dict[str, str]:
+    r = run.record
+    about = {"Pool": _pool(r), "Method": r["method"]} if r["command"] == "teach" else {}
+    tiles = _TILES[r["command"]](r)
+    return {**about, **{tile.label: tile.value + f" ({tile.note})" * bool(tile.note) for tile in tiles}}
+
+
+def _unlike(runs: list[Run]) -> list[str]:
+    """Where teaching runs did not do the same work, or measure the same thing."""
+    records = [{**run.record, "source": _pool(run.record)} for run in runs]
+    differing = [name for key, name in _SAME_WORK.items() if any(r[key] != records[0][key] for r in records)]
+    covered = {r["energy_covers"] for r in records if r["energy_j"] is not None}
+    return [
+        f"The runs differ in their {', '.join(differing)}, so their curves are of different work."
+    ] * bool(differing) + ["The energies cover different things."] * (len(covered) > 1)
+
+
+def comparison_page(runs: list[Run], benchmarks: Any) -> Page:
+    """``benchmarks`` is the comparison of the runs that are benchmarks, if there are any."""
+    parts, warnings = [], []
+    for command, title in ("teach", "Teaching"), ("replay", "Replaying"), ("select", "Selecting"):
+        alike = [run for run in runs if run.record["command"] == command]
+        if alike:
+            parts.append(_side_by_side(title, {run.name: _column(run) for run in alike}))
+            warnings += [f"{run.name}: {text}" for run in alike for text in _cautions(run)]
+            warnings += _unlike(alike) if command == "teach" else []
+            parts[-1].absent = [
+                f"{run.name}: energy was {NOT_MEASURED}. {run.record['energy_reason']}"
+                for run in alike
+                if run.record["energy_reason"]
+            ]
+    if benchmarks:
+        header, *rows = comparison_rows(benchmarks)
+        parts.append(Section("Benchmarks", tables=[Table(rows, header)]))
+        warnings += benchmarks.warnings
+    taught = [run for run in runs if run.record["command"] in ("teach", "bench")]
+    curves = {
+        f"{run.name}: {method}": c for run in taught for method, c in run.series.get("curves", {}).items()
+    }
+    if taught:
+        no_energy = "Only runs whose loop's energy was measured are drawn against joules."
+        parts.append(sections.learning(curves, no_energy) if curves else Section("Learning"))
+        parts[-1].absent += [f"{run.name}: {run.why_not}" for run in taught if "curves" not in run.series]
+    for run in (run for run in runs if run.record["command"] == "select"):
+        parts.append(sections.scores(run))
+        parts[-1].title = f"Scores of {run.name}"
+    parts.append(_side_by_side("Boards and versions", {run.name: sections.machine_of(run) for run in runs}))
+    return Page(f"{len(runs)} runs compared", " · ".join(run.name for run in runs), [], warnings, parts)

@@ -1,0 +1,55 @@
+"""What a selection keeps for its report: a histogram of the scores, and some pictures."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from edge_teach.report.selection import row_columns
+from edge_teach.report.thumbnails import MOST_SHOWN, pictures_in, thumbnails
+
+_BINS = 48
+_MOST_DECADES = 12
+
+
+def selection_series(result: Any, source: Any) -> dict[str, Any]:
+    series: dict[str, Any] = {"histogram": histogram(result.scores, result.rows, result.suspects)}
+    pool = pictures_in(source, result.files)
+    if pool is not None:
+        kept = result.rows[np.argsort(result.scores[result.rows], kind="stable")]
+        spread = np.linspace(0, len(kept) - 1, min(MOST_SHOWN, len(kept))).astype(int)
+        shown = {"suspect": result.suspects[:MOST_SHOWN], "kept": kept[spread]}
+        series["pictures"] = {
+            kind: thumbnails(pool, rows, row_columns(result, rows)) for kind, rows in shown.items()
+        }
+    return series
+
+
+def histogram(scores: np.ndarray, kept: np.ndarray, suspects: np.ndarray) -> dict[str, Any]:
+    """Scores that span decades get bins of equal ratio, of which the first takes every lower score too."""
+    scores = scores.astype(np.float64)
+    known = scores[np.isfinite(scores)]
+    low, high = float(known.min()), float(known.max())
+    least = max(float(known.min(where=known > 0, initial=high)), high / 10**_MOST_DECADES)
+    is_log = low >= 0 and high > 100 * least
+    edges = np.geomspace(least, high, _BINS + 1) if is_log else np.histogram_bin_edges(known, _BINS)
+
+    def counts(values: np.ndarray) -> np.ndarray:
+        return np.histogram(values[np.isfinite(values)].clip(edges[0], edges[-1]), edges)[0]
+
+    ours, theirs = counts(scores[kept]), counts(scores[suspects])
+    return {
+        "edges": edges.tolist(),
+        "is_log": is_log,
+        "kept": ours.tolist(),
+        "left": (counts(known) - ours - theirs).tolist(),
+        "suspect": theirs.tolist(),
+        "unscored": len(scores) - len(known),
+        "highest_kept": _number(np.fmax.reduce(scores[kept], initial=np.nan)),
+        "lowest_suspect": _number(np.fmin.reduce(scores[suspects], initial=np.nan)),
+    }
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

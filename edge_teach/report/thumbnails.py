@@ -1,0 +1,66 @@
+"""Small copies of a pool's pictures, which a run keeps for its report."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edge_teach.pools.binary import is_idx
+from edge_teach.pools.load import load_pool
+from edge_teach.pools.pictures import Pictures
+from edge_teach.pools.pixels import Layout
+from edge_teach.pools.pool import Pool
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MOST_SHOWN = 24  # of one kind
+_SIDE = 128
+
+
+def has_pictures(pool: Pool) -> bool:
+    """Floats do not count: they are scaled for a model, in a way that is not known here."""
+    return isinstance(pool.x, Pictures) or (pool.x.dtype == np.uint8 and bool(Layout.of(pool.x.shape[1:])))
+
+
+def pictures_in(source: Any, files: list[str] | None) -> Pool | None:
+    """The pool again, if it holds pictures. No table is parsed, and no folder listed, a second time."""
+    if isinstance(source, (str, os.PathLike)):
+        path = Path(source)
+        if files is not None:
+            return Pool(Pictures(path if path.is_dir() else path.parent, files))
+        if not path.is_file() or not (path.suffix.lower() in (".npy", ".npz") or is_idx(path)):
+            return None
+    elif source is None or hasattr(source[0] if isinstance(source, tuple) else source, "columns"):
+        return None
+    pool = load_pool(source)
+    return pool if has_pictures(pool) else None
+
+
+def thumbnails(pool: Pool, rows: np.ndarray, columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """Each row's values in ``columns``, and its picture as a JPEG in base64."""
+    named = {"file": [pool.x.files[row] for row in rows]} if isinstance(pool.x, Pictures) else {}
+    columns = {"row": rows.tolist(), **named, **columns, "jpeg": [_jpeg(_picture(pool, row)) for row in rows]}
+    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+
+def _picture(pool: Pool, row: int) -> Image:
+    from PIL.Image import fromarray
+
+    layout = Layout.of(pool.x.shape[1:])
+    if layout is None:
+        return pool.x.open(row)
+    pixels = layout.to_channels_last(np.asarray(pool.x[row : row + 1]))[0]
+    return fromarray(pixels[..., 0] if layout.channels == 1 else pixels[..., :3])
+
+
+def _jpeg(picture: Image) -> str:
+    picture.thumbnail((_SIDE, _SIDE))
+    picture.info.clear()  # a report is passed on, and a photograph's comment need not go with it
+    picture.save(content := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    return base64.b64encode(content.getvalue()).decode()

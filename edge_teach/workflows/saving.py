@@ -1,0 +1,57 @@
+"""Saving a run: its results first, and then the report, whose failure costs none of them."""
+
+from __future__ import annotations
+
+import logging
+import platform
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Callable
+
+from edge_teach.boards.detect import describe_board
+from edge_teach.energy.trace import Timeline
+from edge_teach.files import PathLike
+from edge_teach.report.folder import write_run
+from edge_teach.report.page import NOT_DRAWN, PAGE
+from edge_teach.report.series import SERIES, series_bytes
+from edge_teach.report.text import printable
+from edge_teach.workflows.report import write_report
+
+log = logging.getLogger(__name__)
+
+
+def save_run(
+    out: PathLike,
+    files: dict[str, bytes],
+    record: dict[str, Any],
+    timeline: Timeline,
+    own_series: Callable[[], dict[str, Any]],
+) -> Path | None:
+    """Return the folder that now holds the earlier result, if there was one."""
+    shared = {
+        "board": asdict(describe_board(timeline.root, timeline.profile)),
+        "root": str(timeline.root),
+        "machine": f"{platform.system()} {platform.machine()}",
+        "total": timeline.total,
+        "stages": timeline.record(),
+    }
+    try:
+        series = series_bytes({**shared, **own_series()})
+    except Exception as error:
+        log.warning("The report lacks its charts and pictures: %s", printable(repr(error)))
+        series = series_bytes({**shared, "missing": f"gathering it failed, with {error!r}."})
+    return write_and_draw(out, {**files, SERIES: series}, record)
+
+
+def write_and_draw(out: PathLike, files: dict[str, bytes], record: dict[str, Any]) -> Path | None:
+    """Until the report is drawn, a page that says how to draw it holds its place among the run's files."""
+    earlier = write_run(out, {**files, PAGE: NOT_DRAWN}, record)
+    try:
+        write_report(out)
+    except Exception as error:
+        message = f"The results are saved, and {PAGE} is not drawn. {error}"
+        if not isinstance(error.__cause__, ImportError):  # that message has its own remedy
+            message += f" Try again with: edge-teach report {shlex.quote(str(out))}"
+        log.warning("%s", printable(message))
+    return earlier
