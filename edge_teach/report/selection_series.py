@@ -9,7 +9,7 @@ import numpy as np
 from edge_teach.report.selection import row_columns
 from edge_teach.report.thumbnails import MOST_SHOWN, pictures_in, thumbnails
 
-_BINS = 48
+_BINS = 80
 _MOST_DECADES = 12
 
 
@@ -45,6 +45,7 @@ def histogram(scores: np.ndarray, kept: np.ndarray, suspects: np.ndarray) -> dic
         "kept": ours.tolist(),
         "left": (counts(known) - ours - theirs).tolist(),
         "suspect": theirs.tolist(),
+        "below": int((known < edges[0]).sum()),
         "unscored": len(scores) - len(known),
         "highest_kept": _number(np.fmax.reduce(scores[kept], initial=np.nan)),
         "lowest_suspect": _number(np.fmin.reduce(scores[suspects], initial=np.nan)),

@@ -9,11 +9,10 @@ import numpy as np
 
 from edge_teach.teaching.evaluation import evaluate
 from edge_teach.teaching.lesson import Lesson
-from edge_teach.teaching.logbook import MOST_COPIED, Logbook, Reading
+from edge_teach.teaching.logbook import FIRST_STEPS, MOST_COPIED, Logbook, Reading
 from edge_teach.teaching.problem import Problem
 
-_REPLAYED_STEPS = 1000  # after these, the logbook's copies lie close enough together
-_MOST_REPLAYED = 20_000  # picks, where it has no copies
+_MOST_REPLAYED = 20_000  # picks; where the logbook copies the weights, only its first call's steps
 _SAMPLE_WORK, _FEWEST_ROWS = 1_000_000, 500  # about the multiplications for one loss
 _POINTS_WORK, _FEWEST_POINTS, _MOST_POINTS = 40_000_000, 6, 40  # weights, over all points of one kind
 
@@ -53,7 +52,7 @@ class Course:
         label_scale: float,
     ) -> Course:
         """``rows`` and ``steps`` are the lesson, and ``last`` the weights after it."""
-        picks = _replayed(steps, _REPLAYED_STEPS if last.size <= MOST_COPIED else _MOST_REPLAYED)
+        picks = _replayed(steps, FIRST_STEPS if last.size <= MOST_COPIED else _MOST_REPLAYED)
         opening = Lesson.of(problem, rows[:picks], steps[:picks])
         weights = {**logbook.weights, int(steps[-1]): last} if picks < len(steps) else logbook.weights
         sample = _sample(problem.x, problem.y, len(last))

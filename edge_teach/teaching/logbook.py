@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from edge_teach.teaching.loop import Loop
 
 MOST_COPIED = 16_384  # weights; more take too long to copy, and too much memory
-_FIRST_STEPS = 256
-_SHORTEST_CALL_S = 0.001  # entering the kernel takes about a hundredth of this
+FIRST_STEPS = 1024  # a run this short is not cut at all
+_SHORTEST_CALL_S = 0.002  # entering the kernel takes about a hundredth of this
 _GROWTH = 1.08  # from one entry's step to the next, so that 10⁸ steps leave a few hundred
 
 
@@ -32,7 +32,7 @@ class Logbook:
     def next_steps(self, steps: int, teach_s: float) -> int:
         """How many steps the next call should take."""
         if not steps or not teach_s:
-            return _FIRST_STEPS
+            return FIRST_STEPS
         return 1 + int(steps * max(_GROWTH - 1, _SHORTEST_CALL_S / teach_s))
 
     def at_pause(self, step: int, teach_s: float) -> None:

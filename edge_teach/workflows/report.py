@@ -72,11 +72,12 @@ def _read(path: Path, name: str) -> Run:
 
 
 def _drawn(paths: list[Path], runs: list[Run]) -> bytes:
-    from edge_teach.report.page.pages import comparison_page, run_page
+    from edge_teach.report.page.comparison import comparison_page
+    from edge_teach.report.page.pages import run_page
     from edge_teach.report.page.rendering import render
     from edge_teach.workflows.compare import compare
 
     if len(runs) == 1:
         return render(run_page(runs[0]))
-    benchmarks = {run.name: path for path, run in zip(paths, runs) if run.record["command"] == "bench"}
-    return render(comparison_page(runs, compare(list(benchmarks.values())) if benchmarks else None))
+    benchmarks = [path for path, run in zip(paths, runs) if run.record["command"] == "bench"]
+    return render(comparison_page(runs, compare(benchmarks) if benchmarks else None))

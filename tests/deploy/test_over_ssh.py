@@ -171,6 +171,7 @@ def test_a_command_takes_local_files_and_brings_results_home(board, server, cli,
     assert said.returncode == 0, said.stderr
     assert json.loads(said.stdout)["distance"] == pytest.approx(local.distance)
     assert (out / "lesson.csv").read_text() == (out / "earlier/1/lesson.csv").read_text()
+    assert "Distance against steps" in (out / "report.html").read_text("utf-8")
     assert not list(board.folder.glob("runs/*")) and not list(server.home.parents[1].rglob("pwned"))
 
     again = cli("deploy", "board", *board.words, "--", *words, "--lr", -1)

@@ -78,6 +78,7 @@ def _tick(value: float, _: Any) -> str:
 def curves(lines: Sequence[Line], label: str, size: str, dots: bool) -> str:
     """Several lines share a logarithmic x, as methods differ by orders of magnitude."""
     xs, ys = (np.concatenate(values).astype(float) for values in zip(*(line[:2] for line in lines)))
+    levels = {line.level for line in lines if line.level is not None}
     with _axes(size, label) as axes:
         if len(lines) > 1 and 0 < 10 * xs.min(where=xs > 0, initial=np.inf) < xs.max():
             axes.set_xscale("log", nonpositive="mask")
@@ -86,12 +87,12 @@ def curves(lines: Sequence[Line], label: str, size: str, dots: bool) -> str:
         for line in lines:
             marker = "o" if dots or len(line.x) == 1 else ""
             axes.plot(line.x, line.y, color=line.colour, linewidth=1.6, marker=marker, markersize=3)
-        for level in {line.level for line in lines} - {None}:
+        for level in levels:
             axes.axhline(level, color=INK, linewidth=0.9, linestyle=(0, (4, 3)))
         if axes.get_xscale() == "linear":
             axes.set_xlim(left=0)
         if axes.get_yscale() == "linear":
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.08 * max(ys.max(), *levels, 0) or 1)
         return _svg(axes)
 
 

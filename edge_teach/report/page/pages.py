@@ -1,4 +1,4 @@
-"""The page of each command's run, and the page that compares runs."""
+"""The page of each command's run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from pathlib import PurePath
 from typing import Any
 
 from edge_teach.report.bench import bench_facts, bench_results, bench_warnings
-from edge_teach.report.compare import comparison_rows
 from edge_teach.report.energy import shown
 from edge_teach.report.page import Run, sections
 from edge_teach.report.page.parts import NOT_MEASURED, Page, Section, Table, Tile
@@ -17,16 +16,15 @@ _SETTINGS = (
     "resumed_rows",
 )  # fmt: skip
 _ENDS = {"steps": "it took all its steps", "no-row-helps": "no row helps any more"}
-_SAME_WORK = {"source": "pool", "rows": "rows", "loss": "loss", "schema": "columns"}
 
 
 def run_page(run: Run) -> Page:
     page = _PAGES[run.record["command"]](run)
-    page.warnings += _cautions(run)
+    page.warnings += cautions(run)
     return page
 
 
-def _cautions(run: Run) -> list[str]:
+def cautions(run: Run) -> list[str]:
     root = run.record.get("root") or run.series.get("root", "/")
     return [] if root in ("/", "\\") else [f"The board and its sensors were read from the folder {root}."]
 
@@ -57,7 +55,7 @@ def _teach_tiles(r: dict[str, Any]) -> list[Tile]:
     return [
         quality,
         Tile("Steps", f"{r['steps']:,}", f"on {r['distinct_rows']:,} different rows"),
-        Tile("Distance", f"{r['distance']:.3g}", _ENDS.get(r["stop"], f"it reached the goal's {r['stop']}")),
+        Tile("Distance", f"{r['distance']:.3g}", _ENDS.get(r["stop"], f"{r['stop']} goal met")),
         Tile("Time", shown(r["teach_s"], "s"), f"after {shown(r['setup_s'], 's')} of set-up"),
         _energy(r["energy_j"], r["energy_covers"]),
     ]
@@ -102,10 +100,10 @@ def _teach(run: Run) -> Page:
     ]
     subtitle = f"{r['method']} · {r['loss']} loss · {r['rows']:,} rows"
     warnings = ["The student got worse on the held-out rows. Keep the present one."] * r["got_worse"]
-    return Page(f"Teaching from {_pool(r)}", subtitle, _teach_tiles(r), warnings, parts)
+    return Page(f"Teaching from {pool_name(r)}", subtitle, _teach_tiles(r), warnings, parts)
 
 
-def _pool(r: dict[str, Any]) -> str:
+def pool_name(r: dict[str, Any]) -> str:
     return PurePath(r["source"]).name or r["source"]
 
 
@@ -197,65 +195,9 @@ def _bench(run: Run) -> Page:
     ]
     subtitle = f"{r['loss']} loss · {r['rows']:,} rows · {r['features']:,} features"
     return Page(
-        f"The methods on {_pool(r)}", subtitle, list(map(tile, r["methods"])), bench_warnings(r), parts
+        f"The methods on {pool_name(r)}", subtitle, list(map(tile, r["methods"])), bench_warnings(r), parts
     )
 
 
 _PAGES = {"teach": _teach, "replay": _replay, "select": _select, "bench": _bench}
-_TILES = {"teach": _teach_tiles, "replay": _replay_tiles, "select": _select_tiles}
-
-
-def _side_by_side(title: str, columns: dict[str, dict[str, str]]) -> Section:
-    labels = dict.fromkeys(label for column in columns.values() for label in column)
-    rows = [(label, *(column.get(label, "-") for column in columns.values())) for label in labels]
-    return Section(title, tables=[Table(rows, ["", *columns])])
-
-
-def _column(run: Run) -> dict[str, str]:
-    r = run.record
-    about = {"Pool": _pool(r), "Method": r["method"]} if r["command"] == "teach" else {}
-    tiles = _TILES[r["command"]](r)
-    return {**about, **{tile.label: tile.value + f" ({tile.note})" * bool(tile.note) for tile in tiles}}
-
-
-def _unlike(runs: list[Run]) -> list[str]:
-    """Where teaching runs did not do the same work, or measure the same thing."""
-    records = [{**run.record, "source": _pool(run.record)} for run in runs]
-    differing = [name for key, name in _SAME_WORK.items() if any(r[key] != records[0][key] for r in records)]
-    covered = {r["energy_covers"] for r in records if r["energy_j"] is not None}
-    return [
-        f"The runs differ in their {', '.join(differing)}, so their curves are of different work."
-    ] * bool(differing) + ["The energies cover different things."] * (len(covered) > 1)
-
-
-def comparison_page(runs: list[Run], benchmarks: Any) -> Page:
-    """``benchmarks`` is the comparison of the runs that are benchmarks, if there are any."""
-    parts, warnings = [], []
-    for command, title in ("teach", "Teaching"), ("replay", "Replaying"), ("select", "Selecting"):
-        alike = [run for run in runs if run.record["command"] == command]
-        if alike:
-            parts.append(_side_by_side(title, {run.name: _column(run) for run in alike}))
-            warnings += [f"{run.name}: {text}" for run in alike for text in _cautions(run)]
-            warnings += _unlike(alike) if command == "teach" else []
-            parts[-1].absent = [
-                f"{run.name}: energy was {NOT_MEASURED}. {run.record['energy_reason']}"
-                for run in alike
-                if run.record["energy_reason"]
-            ]
-    if benchmarks:
-        header, *rows = comparison_rows(benchmarks)
-        parts.append(Section("Benchmarks", tables=[Table(rows, header)]))
-        warnings += benchmarks.warnings
-    taught = [run for run in runs if run.record["command"] in ("teach", "bench")]
-    curves = {
-        f"{run.name}: {method}": c for run in taught for method, c in run.series.get("curves", {}).items()
-    }
-    if taught:
-        no_energy = "Only runs whose loop's energy was measured are drawn against joules."
-        parts.append(sections.learning(curves, no_energy) if curves else Section("Learning"))
-        parts[-1].absent += [f"{run.name}: {run.why_not}" for run in taught if "curves" not in run.series]
-    for run in (run for run in runs if run.record["command"] == "select"):
-        parts.append(sections.scores(run))
-        parts[-1].title = f"Scores of {run.name}"
-    parts.append(_side_by_side("Boards and versions", {run.name: sections.machine_of(run) for run in runs}))
-    return Page(f"{len(runs)} runs compared", " · ".join(run.name for run in runs), [], warnings, parts)
+TILES = {"teach": _teach_tiles, "replay": _replay_tiles, "select": _select_tiles}

@@ -131,6 +131,8 @@ def scores(run: Run) -> Section:
             if is_default
             else f" Rows are pruned from the score {cut_off:.3g} up."
         )
+    if found["below"]:
+        notes[0] += f" The first bar also holds the {found['below']:,} lower scores."
     unscored = f"{found['unscored']:,} rows have no score: the teacher has no output for their label."
     return Section(
         "Scores",
