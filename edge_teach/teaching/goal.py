@@ -57,15 +57,18 @@ def run_to(
     logbook: Logbook,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[str, float]:
-    """Return why the run stopped, and the seconds spent in the loop, apart from evaluating."""
+    """Return why the run stopped, and the seconds spent in the loop, apart from evaluating and logging."""
     watched = goal.loss is not None or goal.accuracy is not None
+    stop, seconds, began = None, 0.0, 0.0
 
     def on_pause() -> None:
-        logbook.at_pause(loop.steps, seconds + time.perf_counter() - began)
+        nonlocal seconds, began
+        seconds += time.perf_counter() - began
+        logbook.at_pause(loop.steps, seconds)
         if progress:
             progress(loop.steps, goal.steps)
+        began = time.perf_counter()
 
-    stop, seconds = None, 0.0
     while True:
         if watched:
             result = evaluate(loop.weights)

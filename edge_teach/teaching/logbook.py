@@ -36,7 +36,7 @@ class Logbook:
         return 1 + int(steps * max(_GROWTH - 1, _SHORTEST_CALL_S / teach_s))
 
     def at_pause(self, step: int, teach_s: float) -> None:
-        """Inside a timed call, where the kernel pauses of its own accord."""
+        """Inside a call, where the kernel pauses of its own accord."""
         if step >= self._due:
             self.readings[step], self._due = Reading(teach_s, self._now()), step * _GROWTH
 
