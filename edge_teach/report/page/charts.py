@@ -21,7 +21,7 @@ SIZES = {
     "half": (4.8, 2.5),
     "whole": (10.0, 2.9),
 }  # inches, by share of the page's width
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none", "svg.hashsalt": "edge-teach", "font.size": 9.5, "text.parse_math": False,
     "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": GREY, "axes.axisbelow": True,
     "axes.grid": True, "axes.grid.axis": "y", "grid.color": "#e8eaee", "text.color": INK,
