@@ -185,10 +185,11 @@ def fields(title: str, values: dict[str, Any], is_folded: bool = False) -> Secti
 
 def _flattened(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for name, value in values.items():
+        label = prefix + name if prefix else name.replace("_", " ")  # an inner name may be a column's
         if isinstance(value, dict) and not prefix:
-            yield from _flattened(value, f"{name}: ")
+            yield from _flattened(value, f"{label}: ")
         elif value not in (None, [], {}):
-            yield (prefix + name if prefix else name.replace("_", " ")), _text(value)
+            yield label, _text(value)
 
 
 def _text(value: Any) -> str:
