@@ -1,16 +1,24 @@
-"""Listing a folder, and writing files so that a crash leaves the old content or the new, never a part."""
+"""Listing a folder, and writing a result: one run at a time, and whole or not at all."""
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import io
 import os
-import uuid
+import shutil
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Union
+from typing import IO, Any, Iterator, Union
+
+from edge_teach.errors import CannotWrite
 
 PathLike = Union[str, "os.PathLike[str]"]
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SYSTEM_FILES = frozenset(["$recycle.bin", "@eadir", "__macosx", "desktop.ini", "lost+found", "thumbs.db"])
 
 
@@ -30,18 +38,128 @@ def sha256_of(path: PathLike) -> str:
     return digest.hexdigest()
 
 
+def sync_folder(folder: Path) -> None:
+    """A new name lasts through a power cut only once its folder is on the disk."""
+    with suppress(OSError):  # Windows and some network disks do not offer it
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def write_whole(path: PathLike, content: bytes) -> None:
     """Replace the file in one step, once its content is on the disk."""
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
+    with claim(path) as held:
+        with (held.scratch / "whole").open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        os.replace(file.name, path)
+        sync_folder(held.folder.parent)
+
+
+@dataclass(eq=False)
+class Claim:
+    """The sole right to write one result, and a hidden folder beside it for the work on the way there."""
+
+    folder: Path  # outlasts a run that is cut short or fails
+    passes: int = 0  # over a pool, begun so far
+    resumed_rows: int = 0  # of those passes, that an earlier process had done
+
+    @property
+    def scratch(self) -> Path:
+        """Empty at the start of every run."""
+        return self.folder / "scratch"
+
+
+_claims: ContextVar[tuple[Claim, ...]] = ContextVar("claims", default=())
+
+
+def current_claim() -> Claim | None:
+    """That of the outermost run, so that a stage which has no output of its own can save its progress."""
+    return next(iter(_claims.get()), None)
+
+
+@contextmanager
+def claim(path: PathLike, shown: PathLike | None = None) -> Iterator[Claim]:
+    """Refuse at once if another run holds ``path``. Messages call it ``shown``. Claims may nest."""
+    path, shown = Path(path), shown or path
+    held, outer = Claim(path.parent.resolve() / f".{path.name}.partial"), _claims.get()
+    for same in (each for each in outer if each.folder == held.folder):
+        yield same
+        return
+    made = [folder for folder in held.folder.parents if not folder.exists()]
+    token = _claims.set((*outer, held))
+    try:
+        with _locked(held.folder, shown):
+            try:
+                shutil.rmtree(held.scratch, ignore_errors=True)
+                held.scratch.mkdir()
+                for folder in made:
+                    sync_folder(folder.parent)
+                yield held
+                for entry in held.folder.iterdir():
+                    if entry.name != "lock":
+                        _remove(entry)
+            finally:
+                shutil.rmtree(held.scratch, ignore_errors=True)
+    except OSError as error:
+        if outer or error.errno not in NO_ROOM:
+            raise
+        raise CannotWrite(
+            f"There is no room for {shown}: {error.strerror}. An earlier result and any saved progress are "
+            "kept. Make room, and run the same command again."
+        ) from None
     finally:
-        partial.unlink(missing_ok=True)
+        _claims.reset(token)
+        for folder in (held.folder, *made):
+            with suppress(OSError):  # it holds a result, progress, or another run's lock
+                folder.rmdir()
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+@contextmanager
+def _locked(folder: Path, shown: PathLike) -> Iterator[None]:
+    """The kernel holds the lock, so it ends with the process, however that ends."""
+    path = folder / "lock"
+    if folder.is_symlink() or path.is_symlink():
+        raise CannotWrite(f"{folder} is or holds a link, which may lead anywhere. Remove it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(path.open("ab"))
+            _lock(file)
+            is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
+        except (BlockingIOError, FileNotFoundError):  # the second: its holder has just removed it
+            is_ours = False
+        if not is_ours:
+            raise CannotWrite(f"Another run is writing to {shown}. Wait for it, or choose another --out.")
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows keeps an open file
+                path.unlink()
+
+
+def _lock(file: IO[bytes]) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        try:
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            raise BlockingIOError from None
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""A run's folder. Whatever a new run would replace moves to earlier/N first."""
+"""A run's folder. Whatever a new run would replace is kept in earlier/N first."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import json
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, TypeVar, cast
+from typing import Any, Callable, Iterator, TypeVar, cast
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, write_whole
+from edge_teach.files import Claim, PathLike, claim, current_claim, sync_folder, write_whole
 
 RECORD = "run.json"
+_EARLIER = "earlier"
+_READY, _REPLACED = "ready", "replaced.json"  # in the claim's folder: the new files, and the old record
 _Workflow = TypeVar("_Workflow", bound=Callable[..., Any])
 
 
@@ -26,54 +29,106 @@ def check_folder(out: PathLike) -> None:
         raise EdgeTeachError(f"{nearest} is not a folder that can be written. Choose another --out.")
 
 
+@contextmanager
+def holding(out: PathLike) -> Iterator[Claim]:
+    """Keep other runs out of the folder, and finish the move of one that was cut short."""
+    check_folder(out)
+    with claim(Path(out, RECORD), out) as held:
+        _move_in(held.folder, Path(out))
+        yield held
+
+
 def holds_out(workflow: _Workflow) -> _Workflow:
     """For a public function that writes a run to the folder in its keyword ``out``."""
 
     @functools.wraps(workflow)
     def run(*given: Any, **options: Any) -> Any:
-        if options.get("out") is not None:
-            check_folder(options["out"])
-        return workflow(*given, **options)
+        if options.get("out") is None:
+            return workflow(*given, **options)
+        with holding(options["out"]):
+            return workflow(*given, **options)
 
     return cast(_Workflow, run)
+
+
+def resumed_rows() -> int:
+    """Rows of this run's passes that an earlier process did. Its times and energy leave those out."""
+    held = current_claim()
+    return held.resumed_rows if held else 0
 
 
 def write_run(out: PathLike, files: dict[str, bytes], record: dict[str, Any]) -> Path | None:
     """Write the files and run.json. Return the folder that now holds the earlier result, if there was one.
 
-    Everything is on the disk before anything is replaced. run.json leaves first and arrives last, so a
-    folder that has one is whole.
+    The new result and a copy of the old are on the disk before anything is replaced.
     """
     out = Path(out)
+    for name in files:
+        if name != Path(name).name or name[:1] in ("", ".") or name in (RECORD, _EARLIER) or "\0" in name:
+            raise EdgeTeachError(f"A run cannot hold a file named {name!r}. Run the command again.")
+    if resumed_rows():
+        record = {**record, "resumed_rows": resumed_rows()}
     files = {
         **files,
         RECORD: json.dumps({**record, "files": list(files)}, indent=2, allow_nan=False).encode(),
     }
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staging:
+    with holding(out) as held, tempfile.TemporaryDirectory(dir=held.scratch) as staging:
+        for name in (name for name in files if (out / name).is_dir()):
+            raise EdgeTeachError(f"{out / name} is a folder. Move it, or choose another --out.")
         for name, content in files.items():
-            write_whole(Path(staging, name), content)
-        names = {*files, *_listed(out)}
-        old = sorted((p for p in out.iterdir() if p.name in names), key=lambda path: path.name != RECORD)
-        earlier = _keep(old, Path(staging, "earlier"), out / "earlier") if old else None
-        for path in old:
-            path.unlink()
-        for name in files:
-            Path(staging, name).replace(out / name)
+            write_whole(Path(staging, _READY, name), content)
+        old = _among(out, {*files, *_listed(out / RECORD)})
+        earlier = _keep(old, Path(staging, _EARLIER), out / _EARLIER) if old else None
+        Path(staging, _READY).rename(held.folder / _READY)
+        sync_folder(held.folder)
+        _move_in(held.folder, out)
     return earlier
 
 
-def _listed(out: Path) -> list[str]:
+def _move_in(work: Path, out: Path) -> None:
+    """run.json leaves first and arrives last, so a folder that has one is whole. Any step can be repeated."""
+    ready, replaced = work / _READY, work / _REPLACED
+    if ready.is_symlink() or not ready.is_dir():
+        return
+    if (ready / RECORD).exists():
+        if (out / RECORD).exists():
+            (out / RECORD).replace(replaced)
+            sync_folder(out)
+        for path in _among(out, _listed(replaced) - _listed(ready / RECORD)):
+            path.unlink()
+        for path in _among(ready, _listed(ready / RECORD) - {RECORD}):
+            path.replace(out / path.name)
+        sync_folder(out)
+        (ready / RECORD).replace(out / RECORD)
+        sync_folder(out)
+    replaced.unlink(missing_ok=True)
+    shutil.rmtree(ready)
+
+
+def _listed(record: Path) -> set[str]:
     try:
-        return [str(name) for name in json.loads((out / RECORD).read_bytes())["files"]]
-    except (OSError, ValueError, LookupError, TypeError):  # no record, or somebody else's
-        return []
+        return {str(name) for name in json.loads(record.read_bytes())["files"]}
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):  # no record, or somebody else's
+        return set()
+
+
+def _among(folder: Path, names: set[str]) -> list[Path]:
+    """The folder's own files of those names. A name from a record is never made into a path."""
+    return sorted(path for path in folder.iterdir() if path.name in names and path.is_file())
 
 
 def _keep(paths: list[Path], staging: Path, home: Path) -> Path:
     staging.mkdir()
     for path in paths:
-        write_whole(staging / path.name, path.read_bytes())
-        shutil.copystat(path, staging / path.name)
+        if path.is_symlink():  # what it leads to is not ours to copy
+            (staging / path.name).symlink_to(path.resolve())
+        else:
+            write_whole(staging / path.name, path.read_bytes())
+            shutil.copystat(path, staging / path.name)
+    if home.is_symlink() or home.is_file():
+        raise EdgeTeachError(f"{home} is not a plain folder. Move it, or choose another --out.")
     home.mkdir(exist_ok=True)
-    return staging.rename(next(home / str(n) for n in itertools.count(1) if not (home / str(n)).exists()))
+    kept = staging.rename(next(home / str(n) for n in itertools.count(1) if not (home / str(n)).exists()))
+    for folder in (kept, home, home.parent):
+        sync_folder(folder)
+    return kept

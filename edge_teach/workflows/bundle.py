@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Sequence
@@ -14,7 +14,7 @@ from edge_teach.boards.manifest import Manifest, read_manifest
 from edge_teach.boards.packing import SITE, data_files, pack
 from edge_teach.boards.profile import load_profile
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike
+from edge_teach.files import PathLike, claim
 from edge_teach.report.folder import check_folder
 from edge_teach.report.record import run_record
 from edge_teach.workflows.companions import companions
@@ -55,10 +55,12 @@ def bundle(
     target = choose_jetpack(profile, jetpack)
     data = data_files([file for path in named for file in [path, *companions(path)]])
     _check_replaceable(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as temporary:
-        staging = Path(temporary, "new")
-        wheel = fetch_gpu_wheel(gpu_wheel, target, Path(temporary)) if gpu_wheel else None
+    with claim(folder) as held:
+        staging, old = held.scratch / "new", held.folder / "old"
+        if old.exists() and not folder.exists():  # a cut came between the two renames below
+            old.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+        wheel = fetch_gpu_wheel(gpu_wheel, target, held.scratch) if gpu_wheel else None
         say(f"Fetching the libraries for JetPack {target.name}")
         install_wheels(target, wheel, staging / SITE)
         if target.conda:
@@ -67,7 +69,7 @@ def bundle(
         packed = pack(staging, profile.id, target, wheel.name if wheel else None, data)
         _check_replaceable(folder)
         if folder.exists():
-            folder.rename(Path(temporary, "old"))
+            folder.rename(old)
         staging.rename(folder)
     return Bundle(Path(out).expanduser(), packed, None if wheel else target.cpu_notice())
 

@@ -12,7 +12,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, write_whole
+from edge_teach.files import PathLike, claim, write_whole
 from edge_teach.graphs.loading import ModelFile, with_options
 from edge_teach.graphs.network import Network
 from edge_teach.graphs.verify import BATCH_SIZES, Runner, verify
@@ -59,27 +59,13 @@ def export(
     if shape and rows is not None:
         raise EdgeTeachError("The example has a shape of its own. Leave out --shape or --example.")
     row_shape = sizes("shape", shape) if shape else None if rows is None else list(rows.shape[1:])
-    if isinstance(model, (str, os.PathLike)) and not _is_factory(model):
-        if checkpoint or arguments:
-            raise EdgeTeachError(
-                f"{model} is a file, and --checkpoint and --arg are for a factory. Give module:name."
-            )
-        file = ModelFile(model, **model_options)
-        network, source = file.network_and_source(row_shape or _picture_shape(file))
-    else:
-        if rows is None and row_shape is None:
-            raise EdgeTeachError(
-                "The module's input is not known. Give one row's --shape, such as 3x32x32, or --example."
-            )
-        rows = np.zeros((1, *(row_shape or ())), np.float32) if rows is None else rows
-        network, source = _from_torch(model, rows, checkpoint, arguments or {})
-        network = replace(network, info=with_options(network.info, **model_options))
-
+    with claim(out):
+        network, source = _converted(model, rows, row_shape, checkpoint, arguments, model_options)
+        _check_options(network)
+        content = network.to_model().SerializeToString()
+        difference = verify(network, content, source, rows)
+        write_whole(out, content)
     info, graph = network.info, network.graph
-    _check_options(network)
-    content = network.to_model().SerializeToString()
-    difference = verify(network, content, source, rows)
-    write_whole(out, content)
     return Exported(
         path=str(out),
         size_bytes=len(content),
@@ -92,6 +78,30 @@ def export(
         batch_sizes=list(BATCH_SIZES),
         difference=difference,
     )
+
+
+def _converted(
+    model: Any,
+    rows: np.ndarray | None,
+    row_shape: list[int] | None,
+    checkpoint: PathLike | None,
+    arguments: Mapping[str, Any] | None,
+    model_options: dict[str, Any],
+) -> tuple[Network, Runner]:
+    if isinstance(model, (str, os.PathLike)) and not _is_factory(model):
+        if checkpoint or arguments:
+            raise EdgeTeachError(
+                f"{model} is a file, and --checkpoint and --arg are for a factory. Give module:name."
+            )
+        file = ModelFile(model, **model_options)
+        return file.network_and_source(row_shape or _picture_shape(file))
+    if rows is None and row_shape is None:
+        raise EdgeTeachError(
+            "The module's input is not known. Give one row's --shape, such as 3x32x32, or --example."
+        )
+    rows = np.zeros((1, *(row_shape or ())), np.float32) if rows is None else rows
+    network, source = _from_torch(model, rows, checkpoint, arguments or {})
+    return replace(network, info=with_options(network.info, **model_options)), source
 
 
 def _is_factory(model: PathLike) -> bool:
