@@ -2,18 +2,50 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Iterator
+
 from edge_teach.errors import EdgeTeachError
+
+UNCHECKED_BYTES = 1 << 26  # a smaller need is not worth a look at the machine
+
+# By the controller that /proc/self/cgroup names: its limit, its use, and the prefix of its statistics.
+_CGROUPS = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def free_bytes() -> int:
+    """What the machine can give without swapping, or less if a container's limit is nearer."""
     import psutil
 
-    return int(psutil.virtual_memory().available)
+    return max(0, min([int(psutil.virtual_memory().available), *cgroup_rooms(Path("/"))]))
+
+
+def cgroup_rooms(root: Path) -> Iterator[int]:
+    """The room below each limit that binds this process. Cached files give way, so they count as room."""
+    try:
+        groups = re.findall(r"^\d+:(memory|):/(.*)", (root / "proc/self/cgroup").read_text("latin-1"), re.M)
+    except OSError:
+        return
+    for controller, group in groups:
+        limit, use, prefix = _CGROUPS[controller]
+        for level in (Path(group), *Path(group).parents):  # a container sees its own group at the top
+            folder = root / "sys/fs/cgroup" / controller / level
+            with suppress(OSError, ValueError):  # no such group, or its limit is "max"
+                room = int((folder / limit).read_text()) - int((folder / use).read_text())
+                cached = re.findall(
+                    rf"^{prefix}(?:in)?active_file (\d+)", (folder / "memory.stat").read_text(), re.M
+                )
+                yield room + sum(map(int, cached))
 
 
 def require_memory(needed: float, job: str, remedy: str) -> None:
     """``job`` starts a sentence, such as "Reading a9a". ``remedy`` is a whole one."""
-    if needed > 1 << 26 and needed > (free := free_bytes()):
+    if needed > UNCHECKED_BYTES and needed > (free := free_bytes()):
         raise EdgeTeachError(
             f"{job} needs {needed / 1e6:,.0f} MB of memory, and {free / 1e6:,.0f} MB are free. {remedy}"
         )

@@ -85,11 +85,35 @@ rollback() {
     point previous "$old"
 }
 
+# A run that was cut short leaves its progress beside its outputs. It moves to progress/, by the output's name.
+shelve() {
+    for file in "$1"/work/on-board/.*.partial/*.progress "$1"/work/on-board/*/.*.partial/*.progress; do
+        [ -f "$file" ] || continue
+        place=progress/${file#"$1"/work/on-board/}
+        mkdir -p "${place%/*}"
+        mv -f "$file" "$place"
+    done
+    [ ! -d progress ] || find progress -mindepth 1 \( -type f -ctime +7 -o -type d -empty \) -delete
+}
+
+# The next run with an output of that name gets it, and checks whether it still holds.
+unshelve() {
+    to=runs/$1/work/on-board
+    for argument; do
+        case $argument in on-board/[0-9]*) ;; *) continue ;; esac
+        for name in "${argument#on-board/}" ".${argument#on-board/}.partial"; do
+            [ ! -d "progress/$name" ] || mv "progress/$name" "$to/"
+        done
+    done
+}
+
 # The run has a session of its own, so it outlives the connection. It holds both locks until it ends.
 start() {
     idle
     launcher=$(readlink -f current/edge-teach)
     mkdir -p "runs/$1/work/on-board"
+    for each in runs/*; do shelve "$each"; done
+    unshelve "$@"
     cd "runs/$1"
     shift
     touch stdout stderr
@@ -120,13 +144,14 @@ results() {
     enter
     cd "runs/$1"
     touch status
-    tar -cz --hard-dereference stdout status work/on-board
+    tar -cz --hard-dereference --exclude='.*.partial' stdout status work/on-board
 }
 
 # Its pools stay for a week, so that the next run does not send them again.
 # Files that it wrote and that did not go home are kept, and their folder is printed.
 forget() {
     enter
+    shelve "runs/$1"
     rm -rf "runs/$1/work/on-board"
     find "runs/$1" -mindepth 2 \( -type f -links +1 ! -perm /a=w -o -type d -empty \) -delete
     if [ -n "$(ls -A "runs/$1/work")" ]; then

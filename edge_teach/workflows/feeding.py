@@ -12,12 +12,14 @@ import numpy as np
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.loading import Compiled, ModelFile
-from edge_teach.pools.batches import Feed, Progress, batch_size
+from edge_teach.pools.batches import Feed, Progress
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.mapped import labels_beside
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, label_values
+from edge_teach.report.folder import check_folder
 from edge_teach.runtime import Session
+from edge_teach.workflows.passes import Pass
 
 
 def pool_for(model: ModelFile, source: Any, label: str | int | None) -> Pool:
@@ -49,12 +51,6 @@ def targets(pool: Pool, model: Compiled) -> np.ndarray:
     )
 
 
-def rows_in_batch(asked: int | None, model: Compiled, session: Session) -> int:
-    if asked is not None and asked < 1:
-        raise EdgeTeachError(f"batch_size is {asked}. Give 1 or more.")
-    return asked or batch_size(model.row_bytes, session.provider, session.threads)
-
-
 def run_rows(
     model: Compiled,
     session: Session,
@@ -64,18 +60,18 @@ def run_rows(
     size: int | None = None,
 ) -> list[np.ndarray]:
     """Each of the model's outputs, for every row."""
-    found: list[np.ndarray] = []
-    for rows, x in feed.batches(rows_in_batch(size, model, session), stage, progress):
+
+    def step(rows: slice, x: np.ndarray) -> list[np.ndarray]:
         outputs = session.run({model.input: x})
-        found = found or [np.empty((len(feed.pool), output.shape[1]), np.float32) for output in outputs]
-        for whole, output in zip(found, outputs):
-            whole[rows] = output
+        for output in outputs:
             if not np.isfinite(output).all():
                 raise EdgeTeachError(
                     f"The model's output for row {rows.start + np.isfinite(output).all(axis=1).argmin()} is "
                     "not finite. Check its weights, and that the row is scaled as it expects."
                 )
-    return found
+        return outputs
+
+    return Pass(model, session, feed, stage, size).run(step, progress)
 
 
 def check_output(path: PathLike, endings: tuple[str, ...], inputs: Iterable[Any]) -> Path:
@@ -89,7 +85,5 @@ def check_output(path: PathLike, endings: tuple[str, ...], inputs: Iterable[Any]
     for file in files + [labels_beside(file) for file in files if file.suffix.lower() == ".npy"]:
         if path.exists() and file.exists() and path.samefile(file):
             raise EdgeTeachError(f"{path} is an input of this run, and would be lost. Write to another file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise EdgeTeachError(f"The folder {path.parent} cannot be written to. Write to another one.")
+    check_folder(path.parent)
     return path

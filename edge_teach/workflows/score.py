@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import logging
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from edge_teach.energy.meter import open_meter
-from edge_teach.energy.window import window
+from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, npy_bytes, write_whole
+from edge_teach.files import PathLike, claim, npy_bytes, write_whole
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.graphs.metadata import Counted, ScorerInfo
 from edge_teach.pools.batches import Progress
+from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_values, matched_labels
 from edge_teach.preprocessing import sizes
 from edge_teach.report.inference import scores_csv
 from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
-from edge_teach.selection.scoring import score_rows
-from edge_teach.workflows.feeding import check_output, feed_for, pool_for, rows_in_batch
-
-log = logging.getLogger(__name__)
+from edge_teach.selection.scoring import score_batch
+from edge_teach.workflows.feeding import check_output, feed_for, pool_for
+from edge_teach.workflows.passes import Pass
 
 _FORMATS: dict[str, Callable[[Scores], bytes]] = {
     ".npy": lambda result: npy_bytes(result.scores),
@@ -54,7 +55,8 @@ class Scores:
     provider: str
     threads: int
     batch_size: int
-    duration_s: float  # of reading and scoring the rows, without compiling
+    resumed_rows: int  # scored by an earlier process that was cut short, once for each teacher
+    duration_s: float  # of reading and scoring the other rows, without compiling
     energy_j: float | None
     energy_reason: str | None  # why it was not measured
 
@@ -65,11 +67,15 @@ class Scores:
 
     @property
     def row_latency_s(self) -> float:
-        return self.duration_s / len(self.scores)
+        return self.duration_s / self._measured_rows
 
     @property
     def row_energy_j(self) -> float | None:
-        return None if self.energy_j is None else self.energy_j / len(self.scores)
+        return None if self.energy_j is None else self.energy_j / self._measured_rows
+
+    @property
+    def _measured_rows(self) -> float:
+        return len(self.scores) - self.resumed_rows / self.teachers
 
     def evidence(self) -> Evidence:
         """What ``select`` works from."""
@@ -110,17 +116,12 @@ def score(
     path = check_output(out, tuple(_FORMATS), [pool, label, *teachers]) if out else None
     if path and path.suffix.lower() == ".npz":
         logits = features = new_classes = True
-    meter = open_meter(root)
+    stages = Stages(open_meter(root))
 
     def opened(file: PathLike) -> ModelFile:
         return ModelFile(file, **model_options)
 
-    rows = pool_for(opened(teachers[0]), pool, label)
-    for other in teachers[1:]:  # now, and not after the first teacher's pass
-        feed_for(opened(other), rows)
-        _check_alike(opened(teachers[0]), opened(other))
-
-    def one_pass(n: int) -> Scores:
+    def one_pass(n: int, rows: Pool) -> Scores:
         """A teacher at a time, so that memory does not grow with their number."""
         model = opened(teachers[n])
         feed = feed_for(model, rows)
@@ -133,16 +134,15 @@ def score(
             labels, names = matched_labels(rows, info.classes, scorer.class_count, new_classes)
         is_new = (labels >= scorer.class_count) & (names is not None)
         y = np.where(is_new, 0, labels)
-        size = rows_in_batch(batch_size, scorer, session)
         stage = f"Scoring with teacher {n + 1} of {len(teachers)}" if len(teachers) > 1 else "Scoring"
         extras = ["logits"] * logits + ["features"] * (features and n == 0)
+        scoring = Pass(scorer, session, feed, stage, batch_size, extras, y)
+        step = partial(score_batch, session, y, extras)
         if session.provider != "cpu":  # a GPU's first run builds its kernels
-            score_rows(session, [next(feed.batches(size))], y)
-        with window(meter) as spent:
-            found = score_rows(session, feed.batches(size, stage, progress), y, extras)
+            step(*next(feed.batches(scoring.size)))
+        with stages.measure(stage) as spent:
+            found = dict(zip(["score", "loss", "prediction", *extras], scoring.run(step, progress)))
         found["score"][is_new] = found["loss"][is_new] = np.nan
-        for warning in spent.warnings:
-            log.warning("%s", warning)
         assert info.scorer and spent.duration_s is not None
         return Scores(
             scores=found["score"],
@@ -161,15 +161,21 @@ def score(
             teachers=1,
             provider=session.provider,
             threads=session.threads,
-            batch_size=size,
+            batch_size=scoring.size,
+            resumed_rows=scoring.resumed_rows,
             duration_s=spent.duration_s,
             energy_j=spent.energy_j,
             energy_reason=spent.reason,
         )
 
-    result = _combined([one_pass(n) for n in range(len(teachers))])
-    if path:
-        write_whole(path, _FORMATS[path.suffix.lower()](result))
+    with claim(path) if path else nullcontext():
+        rows = pool_for(opened(teachers[0]), pool, label)
+        for other in teachers[1:]:  # now, and not after the first teacher's pass
+            feed_for(opened(other), rows)
+            _check_alike(opened(teachers[0]), opened(other))
+        result = _combined([one_pass(n, rows) for n in range(len(teachers))])
+        if path:
+            write_whole(path, _FORMATS[path.suffix.lower()](result))
     return result
 
 
@@ -220,6 +226,7 @@ def _combined(passes: list[Scores]) -> Scores:
         if votes.dtype.kind == "f"
         else votes[winners, np.arange(len(winners))],
         teachers=len(passes),
+        resumed_rows=sum(p.resumed_rows for p in passes),
         duration_s=sum(p.duration_s for p in passes),
         energy_j=None if reason else sum(p.energy_j or 0.0 for p in passes),
         energy_reason=reason,
