@@ -50,12 +50,15 @@ def sync_folder(folder: Path) -> None:
 
 def write_whole(path: PathLike, content: bytes) -> None:
     """Replace the file in one step, once its content is on the disk."""
-    with claim(path) as held:
-        with (held.scratch / "whole").open("wb") as file:
+    if any(held.scratch in Path(path).parents for held in _claims.get()):  # no cut leaves a part there
+        with open(path, "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(file.name, path)
+        return
+    with claim(path) as held:
+        write_whole(held.scratch / "whole", content)
+        os.replace(held.scratch / "whole", path)
         sync_folder(held.folder.parent)
 
 
@@ -92,7 +95,7 @@ def claim(path: PathLike, shown: PathLike | None = None) -> Iterator[Claim]:
     made = [folder for folder in held.folder.parents if not folder.exists()]
     token = _claims.set((*outer, held))
     try:
-        with _locked(held.folder, shown):
+        with _locked(held, shown):
             try:
                 shutil.rmtree(held.scratch, ignore_errors=True)
                 held.scratch.mkdir()
@@ -126,12 +129,13 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, shown: PathLike) -> Iterator[None]:
+def _locked(held: Claim, shown: PathLike) -> Iterator[None]:
     """The kernel holds the lock, so it ends with the process, however that ends."""
-    path = folder / "lock"
-    if folder.is_symlink() or path.is_symlink():
-        raise CannotWrite(f"{folder} is or holds a link, which may lead anywhere. Remove it.")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder, path = held.folder, held.folder / "lock"
+    if any(map(Path.is_symlink, (folder, path, held.scratch))) or folder.is_file():
+        raise CannotWrite(f"{folder} is not a plain folder, or holds a link. Remove it.")
+    with suppress(FileExistsError):  # exist_ok looks again, and by then its holder may have removed it
+        folder.mkdir(parents=True)
     with ExitStack() as stack:
         try:
             file = stack.enter_context(path.open("ab"))

@@ -27,7 +27,7 @@ class Conditions:
 
 def read_cores(root: Path, name: str) -> list[int]:
     """One of the kernel's lists of cores, such as ``offline``. It writes them as "0,3-5"."""
-    spans = re.findall(r"(\d+)(?:-(\d+))?", sysfs.text(root / CPUS / name))
+    spans = re.findall(r"\b(\d{1,4})(?:-(\d{1,4}))?\b", sysfs.text(root / CPUS / name))
     return [core for first, last in spans for core in range(int(first), int(last or first) + 1)]
 
 

@@ -85,14 +85,14 @@ def _jetpack(l4t: str) -> str | None:
 def mode_names(root: Path, profile: Profile | None) -> dict[int, str]:
     """The board's own list wins: ids differ between flashes."""
     configuration = sysfs.text(root / _MODE_LIST)
-    listed = re.findall(r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", configuration, re.MULTILINE)
+    listed = re.findall(r"^\s*<\s*POWER_MODEL\s+ID=(\d{1,9})\s+NAME=([^\s>]+)", configuration, re.MULTILINE)
     return {int(key): name for key, name in listed or (profile.names.items() if profile else [])}
 
 
 def _modes(root: Path, profile: Profile | None) -> tuple[Mode | None, Mode | None]:
     """The current mode and the fastest."""
     names = mode_names(root, profile)
-    status = re.search(r"pmode:(\d+)", sysfs.text(root / _MODE))
+    status = re.search(r"pmode:(\d{1,9})\b", sysfs.text(root / _MODE))
     current = Mode(int(status[1]), names.get(int(status[1]))) if status else None
     ids = {name: key for key, name in names.items()}
     fastest = (Mode(ids[name], name) for name in (profile.fastest if profile else []) if name in ids)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
@@ -72,7 +73,25 @@ class Manifest:
 def stays_inside(name: str) -> bool:
     """Whether a path leads to something below the folder that it starts from."""
     path = PurePosixPath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
+
+
+def _is_sound(found: Manifest) -> bool:
+    """The release and the files' names become paths on the board."""
+    texts = [found.board, found.jetpack, found.python, found.gpu_wheel or "", *found.pins.values()]
+    return (
+        bool(re.fullmatch(r"\w[\w.+!-]{0,99}", found.edge_teach, re.ASCII))
+        and all(text.isprintable() for text in texts)
+        and all(
+            stays_inside(name)
+            and max(map(len, os.fsencode(name).split(b"/"))) < 256
+            and re.fullmatch("[0-9a-f]{64}", entry.sha256)
+            and type(entry.size_bytes) is int
+            and 0 <= entry.size_bytes < 2**63
+            and type(entry.executable) is bool
+            for name, entry in found.files.items()
+        )
+    )
 
 
 def parse_manifest(content: bytes, source: object) -> Manifest:
@@ -81,10 +100,11 @@ def parse_manifest(content: bytes, source: object) -> Manifest:
         version = fields.pop("format_version")
         if version == FORMAT_VERSION:
             files = {name: Entry(**entry) for name, entry in fields.pop("files").items()}
-            if not all(stays_inside(n) and re.fullmatch("[0-9a-f]{64}", e.sha256) for n, e in files.items()):
+            found = Manifest(**fields, files=files)
+            if not _is_sound(found):
                 raise ValueError
-            return Manifest(**fields, files=files)
-    except (ValueError, LookupError, TypeError, AttributeError):
+            return found
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise EdgeTeachError(f"{source} is not a bundle's manifest. Build the bundle again.") from None
     raise EdgeTeachError(
         f"{source} has format {version!r}, and this edge-teach reads {FORMAT_VERSION}. Upgrade edge-teach."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,7 +52,7 @@ def _is_names(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
+    return type(value) in (int, float) and abs(value) < 1e9
 
 
 def _is_table_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -73,7 +72,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "power.aliases": (_is_table_of(_is_text), 'a table such as { 5V_IN = "VDD_IN" }'),
     "modes.fastest": (_is_names, 'a list such as ["MAXN"]'),
     "modes.names": (
-        lambda value: _is_table_of(_is_text)(value) and all(key.isdecimal() for key in value),
+        lambda value: _is_table_of(_is_text)(value) and all(re.fullmatch("[0-9]{1,9}", key) for key in value),
         'a table such as { 0 = "MAXN" }',
     ),
     "calibration.gain": (lambda value: _is_number(value) and value > 0, "a number above 0"),
@@ -89,7 +88,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         content = tomli.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise EdgeTeachError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomli.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise EdgeTeachError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     version = content.pop("format_version", FORMAT_VERSION)
     if version != FORMAT_VERSION:

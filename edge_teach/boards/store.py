@@ -6,9 +6,11 @@ import base64
 import gzip
 import os
 import tarfile
+import zlib
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Callable, Iterable, Mapping
+from typing import IO, Callable, Iterable, Iterator, Mapping
 
 from edge_teach.boards.manifest import Entry, Manifest, parse_manifest
 from edge_teach.boards.ssh import Ssh
@@ -16,6 +18,7 @@ from edge_teach.errors import EdgeTeachError
 
 SPARE_BYTES = 100_000_000  # for compiled code and results
 _BLOCK_BYTES = 4096
+_MOST_SHOWN_BYTES = 500_000_000  # the manifest of a bundle that includes two million pictures
 
 
 @dataclass(frozen=True)
@@ -28,26 +31,53 @@ class Survey:
     manifest: Manifest | None  # the current version's
 
 
+@contextmanager
+def understanding(ssh: Ssh) -> Iterator[None]:
+    """Around the reading of what a board sent. A worn card can garble anything."""
+    try:
+        yield
+    except EdgeTeachError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        RecursionError,
+        EOFError,
+        zlib.error,
+        tarfile.TarError,
+    ) as error:
+        raise EdgeTeachError(
+            f"What {ssh.host} sent cannot be read ({error!r:.200}). Check its disk, and try again."
+        ) from None
+
+
 def _decoded(line: bytes) -> bytes:
-    return gzip.decompress(base64.b64decode(line))
+    unpacking = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)  # gzip
+    content = unpacking.decompress(base64.b64decode(line), _MOST_SHOWN_BYTES)
+    if line and not unpacking.eof:
+        raise ValueError(f"a file is cut short, or is over {_MOST_SHOWN_BYTES // 10**6} MB")
+    return content
 
 
 def read_files(ssh: Ssh, paths: Iterable[str]) -> list[bytes]:
     """Each file's content, which is empty if it cannot be read."""
-    return [_decoded(line) for line in ssh.ask("show", *paths).splitlines()]
+    with understanding(ssh):
+        return [_decoded(line) for line in ssh.ask("show", *paths).splitlines()]
 
 
 def survey(ssh: Ssh) -> Survey:
-    *lines, manifest = ssh.ask("survey").splitlines()
-    folder, free_kib, current, previous, runs = map(os.fsdecode, lines[-5:])
-    return Survey(
-        folder,
-        int(free_kib) * 1024,
-        current or None,
-        previous or None,
-        sorted(run.rpartition("/")[2] for run in runs.split()),
-        parse_manifest(_decoded(manifest), f"{ssh.host}:{folder}/current") if manifest else None,
-    )
+    with understanding(ssh):
+        *lines, manifest = ssh.ask("survey").splitlines()
+        folder, free_kib, current, previous, runs = map(os.fsdecode, lines[-5:])
+        return Survey(
+            folder,
+            int(free_kib) * 1024,
+            current or None,
+            previous or None,
+            sorted(run.rpartition("/")[2] for run in runs.split()),
+            parse_manifest(_decoded(manifest), f"{ssh.host}:{folder}/current") if manifest else None,
+        )
 
 
 def _object(entry: Entry) -> str:
@@ -58,7 +88,8 @@ def _lacking(ssh: Ssh, entries: Iterable[Entry]) -> set[Entry]:
     """Those that the board does not hold whole."""
     wanted = {_object(entry): entry for entry in entries}
     answer = ssh.ask("checksums", feed=lambda pipe: pipe.write("\n".join(wanted).encode()))
-    held = {name: sha256 for sha256, name in map(str.split, answer.decode().splitlines())}
+    with understanding(ssh):
+        held = {name: sha256 for sha256, name in map(str.split, answer.decode().splitlines())}
     return {entry for name, entry in wanted.items() if held.get(name) != entry.sha256}
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
+
+_LONGEST = 128  # bytes: ample for a name, and too few digits to overflow a float
 
 
 def check_root(root: PathLike) -> Path:
@@ -22,7 +25,7 @@ def read(path: Path) -> str:
     """One attribute, in three system calls: the sampler does this many times a second."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return os.read(descriptor, 4096).decode(errors="replace").strip("\0 \r\n")
+        return os.read(descriptor, _LONGEST).decode(errors="replace").strip("\0 \r\n")
     finally:
         os.close(descriptor)
 
@@ -36,8 +39,6 @@ def text(path: Path) -> str:
 
 
 def number(path: Path) -> int | None:
-    """An integer attribute that the machine need not have."""
-    try:
-        return int(text(path))
-    except ValueError:
-        return None
+    """A 64-bit attribute that the machine need not have."""
+    found = re.fullmatch(r"-?[0-9]{1,20}", text(path))
+    return int(found[0]) if found else None

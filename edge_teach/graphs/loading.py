@@ -7,15 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Sequence
 
-from onnx import TensorProto
+import onnx.inliner
+from onnx import ModelProto, TensorProto
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.metadata import ModelInfo, read_info, write_info
 from edge_teach.graphs.network import Network, normalise
-from edge_teach.graphs.reading import input_quantisation, inputs_of, only_input, read_model
+from edge_teach.graphs.reading import (
+    input_quantisation,
+    inputs_of,
+    main_output,
+    only_input,
+    read_model,
+    refusing_damage,
+)
 from edge_teach.graphs.scorer import compile_scorer
-from edge_teach.graphs.verify import Runner, onnx_runner, verify
+from edge_teach.graphs.screening import check_info, check_room, keep_only, screen
+from edge_teach.graphs.verify import BATCH_SIZES, Runner, onnx_runner, verify
 from edge_teach.pools.pool import Schema
 from edge_teach.runtime import Session
 
@@ -65,14 +74,17 @@ def with_options(
 class ModelFile:
     def __init__(self, path: PathLike, **options: Any) -> None:
         self.path, self._model = Path(path), read_model(path)
-        self._is_ours, stored = self._model.producer_name == "edge-teach", read_info(self._model)
+        with refusing_damage(self.path):
+            self._is_ours, stored = self._model.producer_name == "edge-teach", read_info(self._model)
+            check_info(stored)
+            self.input = inputs_of(self._model)[0] if stored.scorer else only_input(self._model)
+            quantisation = stored.input_quantisation or input_quantisation(self._model)
         if self._is_ours and stored.parameters is None:
             # A linear student takes raw pixels too, and its logistic loss is the softmax of two logits.
             stored = with_options(stored, scale=1, loss="softmax" if stored.loss == "logistic" else None)
-        self.input = inputs_of(self._model)[0] if stored.scorer else only_input(self._model)
-        quantisation = stored.input_quantisation or input_quantisation(self._model)
         self.info = replace(with_options(stored, **options), input_quantisation=quantisation)
-        write_info(self._model, self.info)
+        with refusing_damage(self.path):
+            write_info(self._model, self.info)
 
     @property
     def table(self) -> Schema | None:
@@ -94,8 +106,10 @@ class ModelFile:
         """Where the file is too new for this ONNX Runtime, onnx's slow evaluator runs it."""
         from onnx.reference import ReferenceEvaluator
 
-        network = self._normalise(row_shape)
-        return network, onnx_runner(self._model, network, self._session() or ReferenceEvaluator(self._model))
+        network, source = self._normalise(row_shape)
+        with refusing_damage(self.path):
+            engine = _session(source) or ReferenceEvaluator(source)
+            return network, refusing_damage(self.path)(onnx_runner(self._model, network, engine))
 
     def predictor(self, row_shape: Sequence[int] | None) -> Compiled:
         """Its one output is the logits, or the values."""
@@ -112,38 +126,53 @@ class ModelFile:
                 f"{self.path} is a compiled scorer. To change --layers or --loss, give its model."
             )
         layers = [name.strip() for name in layers.split(",")] if isinstance(layers, str) else layers
-        model = (
-            self._model if self.info.scorer else compile_scorer(self.checked(row_shape), layers or ["all"])
-        )
+        with refusing_damage(self.path):
+            model = (
+                self._screened()
+                if self.info.scorer
+                else compile_scorer(self.checked(row_shape), layers or ["all"])
+            )
         info = read_info(model)
         assert info.scorer
         return Compiled(model.SerializeToString(), info, "x", info.scorer.outputs, info.scorer.row_bytes)
 
-    def _normalise(self, row_shape: Sequence[int] | None) -> Network:
+    def _screened(self) -> ModelProto:
+        """The only form of the file that is ever run."""
+        model = onnx.inliner.inline_local_functions(self._model) if self._model.functions else self._model
+        outputs = [output.name for output in model.graph.output] if self.info.scorer else [main_output(model)]
+        model = keep_only(model, outputs)
+        screen(model)
+        return model
+
+    def _normalise(self, row_shape: Sequence[int] | None) -> tuple[Network, ModelProto]:
+        """The converted model, and its source in the form that may be run."""
         if self.info.scorer:
             raise EdgeTeachError(
                 f"{self.path} is a compiled scorer. Give the model that it was compiled from."
             )
-        network = normalise(self._model, row_shape)
+        with refusing_damage(self.path):
+            source, network = self._screened(), normalise(self._model, row_shape)
+        check_room(network.graph, max(*BATCH_SIZES, self.input.batch or 0), f"Converting {self.path}")
         if network.info.source_precision and not self._is_ours:
             log.warning(
                 "%s is %s: using the float32 model that it stands for.",
                 self.path,
                 network.info.source_precision,
             )
-        return network
+        return network, source
 
     def checked(self, row_shape: Sequence[int] | None) -> Network:
-        network = self._normalise(row_shape)
-        session = None if self._is_ours else self._session()
+        network, source = self._normalise(row_shape)
+        session = None if self._is_ours else _session(source)
         if session:
-            verify(
-                network, network.to_model().SerializeToString(), onnx_runner(self._model, network, session)
-            )
+            with refusing_damage(self.path):
+                converted = network.to_model().SerializeToString()
+                verify(network, converted, onnx_runner(self._model, network, session))
         return network
 
-    def _session(self) -> Session | None:
-        try:
-            return Session(self._model.SerializeToString(), "cpu", threads=1, optimise=False)
-        except EdgeTeachError:
-            return None
+
+def _session(model: ModelProto) -> Session | None:
+    try:
+        return Session(model.SerializeToString(), "cpu", threads=1, optimise=False)
+    except EdgeTeachError:
+        return None

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Iterator
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
+from edge_teach.graphs.screening import check_nodes, parts_of, require_room
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
@@ -29,11 +33,40 @@ class Input:
         return self.dtype if self.dtype in (np.int32, np.int64) else np.dtype(np.float32)
 
 
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """A damaged model can break NumPy or onnx in any way."""
+    try:
+        yield
+    except (EdgeTeachError, OSError):
+        raise
+    except Exception as error:
+        raise EdgeTeachError(
+            f"{path} is damaged, or cannot be read ({error!r:.200}). Copy or export it again."
+        ) from error
+
+
 def read_model(path: PathLike) -> onnx.ModelProto:
-    """Weights in a second file are read too. onnx refuses one that is outside the model's folder."""
-    path = Path(path)
+    """Weights in a second file are read too, from the model's own folder only."""
+    model, outside = _opened(Path(path))
+    with _second_files(Path(path)):
+        for tensor in outside:
+            load_external_data_for_tensor(tensor, str(Path(path).parent))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return model
+
+
+def weight_files(path: Path) -> list[Path]:
+    """The second files that hold a model's weights."""
+    return sorted({path.parent / _place(tensor)["location"] for tensor in _opened(path)[1]})
+
+
+def _opened(path: Path) -> tuple[onnx.ModelProto, list[TensorProto]]:
+    """The model, and those of its tensors that are still in second files."""
     if not path.is_file():
         raise EdgeTeachError(f"There is no file {path}. Give an ONNX model.")
+    require_room(path.stat().st_size, f"Reading {path}", 2)
     try:
         model = onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
@@ -43,27 +76,42 @@ def read_model(path: PathLike) -> onnx.ModelProto:
             f"{path} is not an ONNX model, or is damaged. Copy it again. A torch checkpoint needs its code: "
             "edge-teach export module:factory --checkpoint FILE"
         )
+    with refusing_damage(path):
+        check_nodes(model)
+        outside = list(filter(uses_external_data, parts_of(model, TensorProto)))
+        with _second_files(path):
+            size = sum(_stored_bytes(tensor, path.parent) for tensor in outside)
+        require_room(path.stat().st_size + size, f"Reading {path}", 2)
+    return model, outside
+
+
+def _place(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _stored_bytes(tensor: TensorProto, folder: Path) -> int:
+    place = _place(tensor)
+    name = Path(place.get("location", ""))
+    file = (folder / name).resolve()
+    if name.is_absolute() or ".." in name.parts or folder.resolve() not in file.parents:
+        raise ValueError(f"{str(name)!r} leads out of the model's folder")
+    if not file.is_file():
+        raise ValueError(f"there is no file {str(name)!r}")
+    left, length = file.stat().st_size - int(place.get("offset") or 0), int(place.get("length") or 0)
+    if not 0 <= length <= left:
+        raise ValueError(f"{str(name)!r} is too short")
+    return length or left
+
+
+@contextmanager
+def _second_files(path: Path) -> Iterator[None]:
     try:
-        for location in _locations(model):
-            (path.parent / location).resolve().relative_to(path.parent.resolve())  # older onnx follows links
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        yield
+    except (onnx.checker.ValidationError, OSError, ValueError, TypeError) as error:
         raise EdgeTeachError(
             f"The weights of {path} are in a second file that cannot be read "
             f"({' '.join(str(error).split())}). Put that file itself in the model's folder."
         ) from None
-    return model
-
-
-def _locations(model: onnx.ModelProto) -> set[str]:
-    stored = filter(onnx.external_data_helper.uses_external_data, model.graph.initializer)
-    return {onnx.external_data_helper.ExternalDataInfo(tensor).location for tensor in stored}
-
-
-def weight_files(path: Path) -> list[Path]:
-    """The second files that hold a model's weights."""
-    read_model(path)  # refuses those outside the model's folder
-    return [path.parent / name for name in sorted(_locations(onnx.ModelProto.FromString(path.read_bytes())))]
 
 
 def inputs_of(model: onnx.ModelProto) -> list[Input]:

@@ -12,6 +12,7 @@ import torch
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
+from edge_teach.limits import require_memory
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")  # where training scripts put the weights
 _PREFIXES = ("module.", "_orig_mod.", "model.")  # from DataParallel, torch.compile and Lightning
@@ -51,6 +52,7 @@ def load_checkpoint(module: torch.nn.Module, path: PathLike) -> None:
     """Every weight of the module must be in the checkpoint, and nothing else."""
     if not Path(path).is_file():
         raise EdgeTeachError(f"There is no file {path}. Give a checkpoint that holds a state_dict.")
+    require_memory(Path(path).stat().st_size, f"Reading {path}", "Save only the weights in it.")
     try:
         state = torch.load(str(path), map_location="cpu", weights_only=True)  # it reads .safetensors too
     except Exception as error:
@@ -60,9 +62,10 @@ def load_checkpoint(module: torch.nn.Module, path: PathLike) -> None:
         ) from error
     if not isinstance(state, Mapping):
         raise EdgeTeachError(f"{path} holds no state_dict. Save one: torch.save(model.state_dict(), path).")
-    state = dict(next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state))
+    state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
+    state = {str(key): value for key, value in state.items()}
     for prefix in _PREFIXES:
-        if state.keys() != module.state_dict().keys() and all(str(key).startswith(prefix) for key in state):
+        if state.keys() != module.state_dict().keys() and all(key.startswith(prefix) for key in state):
             state = {key[len(prefix) :]: value for key, value in state.items()}
     try:
         module.load_state_dict(state)

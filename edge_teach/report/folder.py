@@ -75,11 +75,14 @@ def write_run(out: PathLike, files: dict[str, bytes], record: dict[str, Any]) ->
     with holding(out) as held, tempfile.TemporaryDirectory(dir=held.scratch) as staging:
         for name in (name for name in files if (out / name).is_dir()):
             raise EdgeTeachError(f"{out / name} is a folder. Move it, or choose another --out.")
+        new = Path(staging, _READY)
+        new.mkdir()
         for name, content in files.items():
-            write_whole(Path(staging, _READY, name), content)
+            write_whole(new / name, content)
+        sync_folder(new)
         old = _among(out, {*files, *_listed(out / RECORD)})
         earlier = _keep(old, Path(staging, _EARLIER), out / _EARLIER) if old else None
-        Path(staging, _READY).rename(held.folder / _READY)
+        new.rename(held.folder / _READY)
         sync_folder(held.folder)
         _move_in(held.folder, out)
     return earlier

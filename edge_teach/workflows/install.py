@@ -11,7 +11,7 @@ from typing import Sequence
 from edge_teach.boards.detect import Board
 from edge_teach.boards.manifest import NAME, Entry, read_manifest
 from edge_teach.boards.ssh import Disconnected, Ssh
-from edge_teach.boards.store import read_files, send, survey
+from edge_teach.boards.store import read_files, send, survey, understanding
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.workflows.bundle import Say, bundle
@@ -109,5 +109,7 @@ def _install(ssh: Ssh, folder: Path, board: Board, root: str, say: Say) -> Insta
         raise
     except EdgeTeachError as error:
         raise EdgeTeachError(" ".join([str(error), *reasons])) from None
-    [checkup] = read_files(ssh, [f"{found.folder}/current/checkup.json"])
-    return Installed(len(sent), sum(entry.size_bytes for entry in sent), json.loads(checkup)["problems"])
+    with understanding(ssh):
+        [checkup] = read_files(ssh, [f"{found.folder}/current/checkup.json"])
+        problems = list(map(str, json.loads(checkup)["problems"]))
+    return Installed(len(sent), sum(entry.size_bytes for entry in sent), problems)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import logging
 import shutil
-import sys
 from contextlib import suppress
 from functools import cached_property
 from time import monotonic
@@ -142,8 +141,10 @@ class Pass:
     @cached_property
     def _recipe(self) -> bytes:
         """All that a row's outputs depend on, but the row. The graph holds the weights and the loss."""
-        feed, decoder = self._feed, sys.modules.get("PIL") if self._feed.files else None
-        reading = feed.steps, feed.row_shape, feed.dtype, feed.quantisation, decoder and decoder.__version__
+        import PIL
+
+        feed = self._feed
+        reading = feed.steps, feed.row_shape, feed.dtype, feed.quantisation, PIL.__version__
         return hashlib.sha256(self._model.content).digest() + repr([self._settings, reading]).encode()
 
     def _digest(self, start: int, stop: int) -> str:

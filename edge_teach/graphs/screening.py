@@ -1,0 +1,179 @@
+"""What a model from anywhere must pass before any of it is computed. A tiny file can declare a huge job."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from math import prod
+from typing import Any, Iterator, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.metadata import ModelInfo
+from edge_teach.limits import require_memory
+from edge_teach.preprocessing import Preprocessing
+
+MOST_BYTES = 2_000_000_000  # of a model's weights, and of one tensor: an ONNX file ends at 2 GiB
+MOST_NODES = 100_000
+_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_UNSAFE = (
+    "ImageDecoder",
+    "StringNormalizer",
+)  # Pillow's EPS reader runs a program; the other sets the locale
+_SMALLER = "Use a smaller model, or smaller rows."
+_COPIES = 6  # more of the weights, at the peak of converting a model and checking it against its source
+_SETTING_SIZE = 64  # a tensor that sets a shape holds no more numbers
+
+
+def require_room(size_bytes: int, what: str, copies: int) -> None:
+    if size_bytes > MOST_BYTES:
+        raise EdgeTeachError(
+            f"{what} takes {size_bytes // 10**6:,} MB, and the limit is {MOST_BYTES // 10**6:,} MB. "
+            + _SMALLER
+        )
+    require_memory(copies * size_bytes, what, _SMALLER)
+
+
+def check_room(graph: Graph, rows: int, job: str) -> None:
+    """For a converted model, before it is compiled, and run on this many trial rows."""
+    sizes = {name: graph.size(name) * graph.dtypes[name].itemsize for name in graph.shapes}
+    weights = sum(sizes[name] * (_COPIES if name in graph.constants else 1) for name in graph.weights)
+    largest = max(size for name, size in sizes.items() if not graph.is_static(name))
+    require_room(largest, f"{job}: a tensor for one row", 1)
+    require_memory(weights + 2 * rows * largest, job, _SMALLER)
+
+
+def check_info(info: ModelInfo) -> None:
+    """Stored options come from the file, so they may hold anything. This raises if one is of a wrong type."""
+    steps, scorer, number = info.preprocessing, info.scorer, (int, float)
+    lists: list[tuple[Any, Any]] = [
+        *((names, str) for names in (info.classes, info.columns, info.parameters)),
+        *((names, str) for names in (info.categories or {}).values()),
+        *((values, number) for values in (info.input_quantisation, steps.mean, steps.std)),
+        *((sizes, int) for sizes in (steps.resize, steps.crop, list((info.padding_tokens or {}).values()))),
+        ([text for text in (info.label, info.loss, info.source_precision) if text is not None], str),
+        ([steps.scale or 1, info.first_index or 0], number),
+    ]
+    if scorer:
+        lists += [([scorer.outputs, scorer.row_bytes], int), *((each.shape, int) for each in scorer.counted)]
+    for values, kind in lists:
+        if values is not None and not (isinstance(values, list) and all(isinstance(v, kind) for v in values)):
+            raise TypeError(f"its metadata holds {values!r}")
+    if (
+        (scorer and (min(scorer.outputs, scorer.row_bytes) < 1 or not info.loss))
+        or info.source_precision not in (None, "float16", "quantised")
+        or len(info.input_quantisation or (1, 0)) != 2
+        or len(steps.crop or (1, 1)) != 2
+    ):
+        raise ValueError("its metadata holds an impossible value")
+    Preprocessing().updated(**asdict(steps))
+
+
+def parts_of(message: Any, *kinds: type) -> Iterator[Any]:
+    """Every part of these kinds, wherever it lies: in subgraphs, functions and attributes too."""
+    if isinstance(message, kinds):
+        yield message
+    if not isinstance(message, (onnx.TensorProto, onnx.ValueInfoProto)):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in [value] if hasattr(value, "ListFields") else value:
+                    yield from parts_of(part, *kinds)
+
+
+def check_nodes(model: onnx.ModelProto) -> None:
+    """Functions that call each other multiply, so nodes are counted as they will be once spelled out."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    counts: dict[tuple[str, str, str], float] = {}
+
+    def count(body: Any) -> float:
+        total = 0.0
+        for node in parts_of(body, onnx.NodeProto):
+            called = node.domain, node.op_type, node.overload
+            if called in functions and called not in counts:
+                counts[called] = np.inf  # if it calls itself
+                counts[called] = count(functions[called])
+            total += max(counts.get(called, 1), 1)
+        return total
+
+    if (total := count(model.graph)) > MOST_NODES:
+        raise EdgeTeachError(
+            f"The model has {total:,.0f} nodes, and the limit is {MOST_NODES:,}. Use a smaller model."
+        )
+
+
+def keep_only(model: onnx.ModelProto, outputs: list[str]) -> onnx.ModelProto:
+    """The model without what these outputs do not need. ONNX Runtime would run that too."""
+    needed, is_kept = set(outputs), []
+    for node in reversed(model.graph.node):
+        is_kept.append(not needed.isdisjoint(node.output))
+        if is_kept[-1]:
+            needed.update(filter(None, node.input))
+    if all(is_kept) and not model.graph.sparse_initializer:
+        return model
+    kept = onnx.ModelProto()
+    kept.CopyFrom(model)
+    for name in ("node", "output", "sparse_initializer"):
+        kept.graph.ClearField(name)
+    kept.graph.node.extend(node for node, keep in zip(model.graph.node, reversed(is_kept)) if keep)
+    kept.graph.output.extend(output for output in model.graph.output if output.name in outputs)
+    return kept
+
+
+def screen(model: onnx.ModelProto) -> None:
+    """Refuse operators that can loop or reach outside the model, and tensors that are declared too large."""
+    opset = max((each.version for each in model.opset_import if each.domain in _DOMAINS[:2]), default=0)
+    types = {value.name: value.type for value in model.graph.input}
+    settings = {}
+
+    def declare(name: str, tensor: onnx.TensorProto) -> None:
+        types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        if prod(tensor.dims) <= _SETTING_SIZE:
+            settings[name] = tensor
+
+    for tensor in model.graph.initializer:
+        declare(tensor.name, tensor)
+    for node in model.graph.node:
+        name = f"The model's {node.op_type} {node.name or node.output[0]!r}"
+        if node.domain not in _DOMAINS:
+            raise EdgeTeachError(
+                f"{name} cannot be converted: operators of the domain {node.domain} are not supported. "
+                "Replace that layer and export again."
+            )
+        holds_more = any(a.HasField("g") or a.graphs or a.HasField("sparse_tensor") for a in node.attribute)
+        if holds_more or node.op_type in _UNSAFE:
+            raise EdgeTeachError(f"{name} is not supported. Replace that layer and export again.")
+        types.update(results_that_fit(node, opset, types, settings, f"{name} makes a tensor that"))
+        if node.op_type == "Constant":
+            for attribute in node.attribute:
+                ints = attribute.ints and numpy_helper.from_array(np.array(attribute.ints, np.int64))
+                declare(node.output[0], ints or attribute.t)
+
+
+def results_that_fit(
+    node: onnx.NodeProto,
+    opset: int,
+    types: Mapping[str, onnx.TypeProto],
+    settings: Mapping[str, onnx.TensorProto],
+    what: str,
+) -> dict[str, onnx.TypeProto]:
+    """The types of a node's results, where they can be told. A size that is left open counts as 1."""
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, opset, node.domain),
+            node,
+            {name: types[name] for name in node.input if name},
+            {name: settings[name] for name in node.input if name in settings},
+        )
+        tensors = [each.tensor_type for each in found.values() if each.tensor_type.elem_type]
+        sizes = [
+            prod(max(d.dim_value, 1) for d in t.shape.dim)
+            * helper.tensor_dtype_to_np_dtype(t.elem_type).itemsize
+            for t in tensors
+        ]
+    except Exception:  # what is wrong with the node is for its reader to say
+        return {}
+    require_room(max(sizes, default=0), what, 3)
+    return found
