@@ -23,6 +23,7 @@ _UNSAFE = (
     "ImageDecoder",
     "StringNormalizer",
 )  # Pillow's EPS reader runs a program; the other sets the locale
+_DIVISORS = ("blocksize", "dilations", "group", "kernel_shape", "num_outputs", "strides")
 _SMALLER = "Use a smaller model, or smaller rows."
 _COPIES = 6  # more of the weights, at the peak of converting a model and checking it against its source
 _SETTING_SIZE = 64  # a tensor that sets a shape holds no more numbers
@@ -47,21 +48,8 @@ def check_room(graph: Graph, rows: int, job: str) -> None:
 
 
 def check_info(info: ModelInfo) -> None:
-    """Stored options come from the file, so they may hold anything. This raises if one is of a wrong type."""
-    steps, scorer, number = info.preprocessing, info.scorer, (int, float)
-    lists: list[tuple[Any, Any]] = [
-        *((names, str) for names in (info.classes, info.columns, info.parameters)),
-        *((names, str) for names in (info.categories or {}).values()),
-        *((values, number) for values in (info.input_quantisation, steps.mean, steps.std)),
-        *((sizes, int) for sizes in (steps.resize, steps.crop, list((info.padding_tokens or {}).values()))),
-        ([text for text in (info.label, info.loss, info.source_precision) if text is not None], str),
-        ([steps.scale or 1, info.first_index or 0], number),
-    ]
-    if scorer:
-        lists += [([scorer.outputs, scorer.row_bytes], int), *((each.shape, int) for each in scorer.counted)]
-    for values, kind in lists:
-        if values is not None and not (isinstance(values, list) and all(isinstance(v, kind) for v in values)):
-            raise TypeError(f"its metadata holds {values!r}")
+    """Raise if the file stores an option that no command would have taken."""
+    steps, scorer = info.preprocessing, info.scorer
     if (
         (scorer and (min(scorer.outputs, scorer.row_bytes) < 1 or not info.loss))
         or info.source_precision not in (None, "float16", "quantised")
@@ -145,6 +133,9 @@ def screen(model: onnx.ModelProto) -> None:
         holds_more = any(a.HasField("g") or a.graphs or a.HasField("sparse_tensor") for a in node.attribute)
         if holds_more or node.op_type in _UNSAFE:
             raise EdgeTeachError(f"{name} is not supported. Replace that layer and export again.")
+        for attribute in (a for a in node.attribute if a.name in _DIVISORS):
+            if min(attribute.ints or [attribute.i]) < 1:  # onnx 1.17 would end the process
+                raise ValueError(f"its {node.op_type} has {attribute.name} below 1")
         types.update(results_that_fit(node, opset, types, settings, f"{name} makes a tensor that"))
         if node.op_type == "Constant":
             for attribute in node.attribute:

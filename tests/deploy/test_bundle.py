@@ -144,6 +144,16 @@ def test_a_users_file_is_never_replaced(build, name):
     assert Path("out", name).read_text() == "mine"
 
 
+def test_a_bundle_that_a_cut_left_aside_comes_back(build):
+    manifest = build().manifest
+    replicas.write(".out.partial/scratch", {"new/half": 1})
+    Path("out").rename(".out.partial/old")
+    with pytest.raises(EdgeTeachError, match="GPU wheel"):
+        build(gpu_wheel="absent.whl")
+    manifest.verify(Path("out"))
+    assert not Path(".out.partial").exists()
+
+
 def test_bad_includes_are_refused(build):
     replicas.write("other", {"pool.npz": 1})
     for include, cause in [(["absent"], "There is no"), (["pool.npz", "other/pool.npz"], "same name")]:
