@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import shutil
+import zlib
 from contextlib import suppress
 from functools import cached_property
 from time import monotonic
@@ -28,6 +29,7 @@ Step = Callable[[slice, np.ndarray], Sequence[np.ndarray]]  # a batch's rows and
 
 # Saves are a twentieth of the time so far apart, within these bounds. A pass shorter than the first has none.
 SOONEST_S, LATEST_S = 1.0, 60.0
+_HELD_SHARE = 0.2  # of what a row computes, about this much is in memory at once
 _PIECE_BYTES = 1 << 24  # of outputs in one entry, and of a pool in one read
 
 
@@ -54,7 +56,7 @@ class Pass:
         self.size = asked_size or batch_size(model.row_bytes, session.provider, session.threads)
         batch = min(self.size, self._rows)
         remedy = "Give a smaller --batch-size." if batch > 1 else "Use a smaller model, or smaller rows."
-        require_memory(batch * model.row_bytes, f"{stage} in batches of {batch:,}", remedy)
+        require_memory(batch * model.row_bytes * _HELD_SHARE, f"{stage} in batches of {batch:,}", remedy)
         if held := current_claim():
             held.passes += 1
             self._journal = Journal(held.folder / f"{held.passes}.progress")
@@ -165,6 +167,7 @@ class Pass:
         for first in range(start, stop, count):
             rows = x[first : min(first + count, stop)]
             for part in (rows.indptr, rows.indices, rows.data) if is_sparse(rows) else (rows,):
-                digest.update(np.ascontiguousarray(part).data)
+                # SHA-256 of every byte would add a quarter to a small network's pass.
+                digest.update(b"%08x" % zlib.crc32(np.ascontiguousarray(part).data))
             release(x)
         return digest.hexdigest()
