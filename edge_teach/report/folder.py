@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Iterator, TypeVar, cast
+from typing import Any, Callable, ContextManager, Iterator, TypeVar, cast
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import Claim, PathLike, claim, current_claim, sync_folder, write_whole
@@ -40,12 +40,25 @@ def holding(out: PathLike) -> Iterator[Claim]:
 
 def holds_out(workflow: _Workflow) -> _Workflow:
     """For a public function that writes a run to the folder in its keyword ``out``."""
+    return _within(holding, workflow)
 
+
+def holds_file(workflow: _Workflow) -> _Workflow:
+    """For one whose keyword ``out`` is a file."""
+
+    def hold(out: PathLike) -> ContextManager[Claim]:
+        check_folder(Path(out).parent)
+        return claim(out)
+
+    return _within(hold, workflow)
+
+
+def _within(hold: Callable[[PathLike], ContextManager[Claim]], workflow: _Workflow) -> _Workflow:
     @functools.wraps(workflow)
     def run(*given: Any, **options: Any) -> Any:
         if options.get("out") is None:
             return workflow(*given, **options)
-        with holding(options["out"]):
+        with hold(options["out"]):
             return workflow(*given, **options)
 
     return cast(_Workflow, run)

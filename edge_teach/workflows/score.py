@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, Sequence
@@ -13,13 +12,13 @@ import numpy as np
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, claim, npy_bytes, write_whole
+from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.graphs.metadata import Counted, ScorerInfo
 from edge_teach.pools.batches import Progress
-from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_values, matched_labels
 from edge_teach.preprocessing import sizes
+from edge_teach.report.folder import holds_file
 from edge_teach.report.inference import scores_csv
 from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
@@ -87,6 +86,7 @@ class Scores:
         return Evidence(self.scores, self.labels, logits, self.features, self.label_names, self.files)
 
 
+@holds_file
 def score(
     pool: Any,
     *,
@@ -121,7 +121,12 @@ def score(
     def opened(file: PathLike) -> ModelFile:
         return ModelFile(file, **model_options)
 
-    def one_pass(n: int, rows: Pool) -> Scores:
+    rows = pool_for(opened(teachers[0]), pool, label)
+    for other in teachers[1:]:  # now, and not after the first teacher's pass
+        feed_for(opened(other), rows)
+        _check_alike(opened(teachers[0]), opened(other))
+
+    def one_pass(n: int) -> Scores:
         """A teacher at a time, so that memory does not grow with their number."""
         model = opened(teachers[n])
         feed = feed_for(model, rows)
@@ -168,14 +173,9 @@ def score(
             energy_reason=spent.reason,
         )
 
-    with claim(path) if path else nullcontext():
-        rows = pool_for(opened(teachers[0]), pool, label)
-        for other in teachers[1:]:  # now, and not after the first teacher's pass
-            feed_for(opened(other), rows)
-            _check_alike(opened(teachers[0]), opened(other))
-        result = _combined([one_pass(n, rows) for n in range(len(teachers))])
-        if path:
-            write_whole(path, _FORMATS[path.suffix.lower()](result))
+    result = _combined([one_pass(n) for n in range(len(teachers))])
+    if path:
+        write_whole(path, _FORMATS[path.suffix.lower()](result))
     return result
 
 
