@@ -19,10 +19,8 @@ from edge_teach.preprocessing import Preprocessing
 MOST_BYTES = 2_000_000_000  # of a model's weights, and of one tensor: an ONNX file ends at 2 GiB
 MOST_NODES = 100_000
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
-_UNSAFE = (
-    "ImageDecoder",
-    "StringNormalizer",
-)  # Pillow's EPS reader runs a program; the other sets the locale
+# The first can run a program, through Pillow's EPS reader. The second sets the process's locale.
+_UNSAFE = ("ImageDecoder", "StringNormalizer")
 _DIVISORS = ("blocksize", "dilations", "group", "kernel_shape", "num_outputs", "strides")
 _SMALLER = "Use a smaller model, or smaller rows."
 _COPIES = 6  # more of the weights, at the peak of converting a model and checking it against its source
