@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Optional
+from typing import List, Optional
 
 import typer
 
@@ -13,6 +13,9 @@ def predict(
     rows: Path = typer.Argument(..., metavar="INPUT", help="A picture, a folder of them, arrays or a table."),
     out: Optional[Path] = typer.Option(None, metavar="FILE.csv", help="Write every row's prediction."),
     label: Optional[str] = model.LABEL,
+    features: Optional[List[str]] = options.FEATURES,
+    drop: Optional[List[str]] = options.DROP,
+    missing: Optional[List[str]] = options.MISSING,
     classes: Optional[str] = model.CLASSES,
     loss: Optional[str] = model.LOSS,
     resize: Optional[str] = model.RESIZE,
@@ -37,6 +40,9 @@ def predict(
             rows,
             out=out,
             label=label,
+            features=features,
+            drop=drop,
+            missing=missing,
             batch_size=batch_size,
             provider=provider,
             threads=threads,

@@ -1,7 +1,7 @@
 """edge-teach teach"""
 
 from pathlib import Path
-from typing import Optional
+from typing import List, Optional
 
 from typer import Argument, Exit, Option
 
@@ -22,6 +22,9 @@ def teach(
         None, help="First weights as .npy, or an ONNX model.  [default: linear, from zero]"
     ),
     label: Optional[str] = options.LABEL,
+    features: Optional[List[str]] = options.FEATURES,
+    drop: Optional[List[str]] = options.DROP,
+    missing: Optional[List[str]] = options.MISSING,
     test: Optional[Path] = options.TEST,
     rows: Optional[Path] = Option(
         None, metavar="ROWS.npy", help="Use only these rows, as select writes them."

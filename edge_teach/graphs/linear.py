@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
+from typing import Sequence
 
 import numpy as np
 import onnx
@@ -14,11 +16,14 @@ from edge_teach.graphs.model import make_model
 from edge_teach.graphs.reading import read_model
 
 
-def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> bytes:
+def linear_model(
+    weights: np.ndarray, centre: np.ndarray, info: ModelInfo, codes: Sequence[np.ndarray] = ()
+) -> bytes:
     """weights is (outputs, features), or has one more column: the intercept.
 
     The centre is taken off first, so that a column far from zero does not cancel against the intercept
     in float32. Two classes get two logits, −p/2 and p/2: their softmax is the logistic function of p.
+    With ``info.fill``, that stands in for NaN, and for each of ``codes``, which hold a value a feature.
     """
     d = len(centre)
     if info.classes is not None and len(weights) == 1:
@@ -27,9 +32,19 @@ def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> by
     bias = np.einsum("ij,j->i", weights[:, :d], centre, dtype=np.float64) + weights[:, d:].sum(axis=1)
     arrays = {"centre": centre, "weight": weights[:, :d], "bias": bias}
     output = "prediction" if info.classes is None else "logits"
+    nodes, x = [], "features"
+    if info.fill is not None:
+        arrays.update({f"code{n}": code for n, code in enumerate(codes)}, fill=np.array(info.fill))
+        # Only NaN differs from itself. ONNX Runtime 1.11 has no IsNaN for a GPU.
+        nodes.append(helper.make_node("Equal", [x, x], ["is_number"]))
+        nodes.append(helper.make_node("Where", ["is_number", x, "fill"], [x := "filled"]))
+        for n in range(len(codes)):
+            nodes.append(helper.make_node("Equal", ["features", f"code{n}"], [f"is_code{n}"]))
+            nodes.append(helper.make_node("Where", [f"is_code{n}", "fill", x], [x := f"filled{n}"]))
     graph = helper.make_graph(
         [
-            helper.make_node("Sub", ["features", "centre"], ["centred"]),
+            *nodes,
+            helper.make_node("Sub", [x, "centre"], ["centred"]),
             helper.make_node("Gemm", ["centred", "weight", "bias"], [output], transB=1),
         ],
         "student",
@@ -45,7 +60,9 @@ def linear_model(weights: np.ndarray, centre: np.ndarray, info: ModelInfo) -> by
 
 def is_linear(model: onnx.ModelProto) -> bool:
     """Whether ``linear_model`` wrote it."""
-    names = {tensor.name for tensor in model.graph.initializer}
+    names = {
+        tensor.name for tensor in model.graph.initializer if not re.fullmatch(r"fill|code\d+", tensor.name)
+    }
     return names == {"centre", "weight", "bias"} and read_info(model).loss is not None
 
 
@@ -57,8 +74,11 @@ def read_linear(path: Path) -> tuple[np.ndarray, ModelInfo]:
             f"{path} is not a linear student that `edge-teach teach` wrote. Give its weights as a .npy file."
         )
     info, tensors = read_info(model), {tensor.name: tensor for tensor in model.graph.initializer}
-    centre, weight, bias = (
-        numpy_helper.to_array(tensors[n]).astype(float) for n in ("centre", "weight", "bias")
-    )
-    weights = np.column_stack([weight, bias - weight @ centre])
+    try:
+        centre, weight, bias = (
+            numpy_helper.to_array(tensors[n]).astype(float) for n in ("centre", "weight", "bias")
+        )
+        weights = np.column_stack([weight, bias - weight @ centre])
+    except (ValueError, TypeError, KeyError):
+        raise EdgeTeachError(f"The weights in {path} are damaged. Copy it again.") from None
     return weights[1:] - weights[:1] if info.loss in ("logistic", "hinge") else weights, info

@@ -1,39 +1,82 @@
-"""Array files: NPZ, and IDX as MNIST uses it."""
+"""Array files: NPZ, and IDX as MNIST uses it. No memory is taken on a header's word alone."""
 
 from __future__ import annotations
 
+import lzma
 import math
 import re
+import struct
+import tokenize
+import zipfile
+import zlib
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.pools.pool import Pool
-from edge_teach.pools.streams import open_bytes
+from edge_teach.pools.streams import is_compressed, open_bytes
 
+# What the standard library's archives and NumPy's header parser raise on a damaged file.
+DAMAGED = (
+    *(OSError, EOFError, ValueError, TypeError, LookupError, OverflowError, RuntimeError, SyntaxError),
+    *(struct.error, tokenize.TokenError, lzma.LZMAError, zipfile.BadZipFile, zlib.error),
+)
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_AS_NPY = "Give fewer rows, or save the pool as .npy, which stays on the disk."
+
+
+def _read_array(stream: IO[bytes], size: int, name: str) -> np.ndarray:
+    """One array in NumPy's format, from a stream of ``size`` bytes."""
+    npy = np.lib.format
+    header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = header(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects. Save plain arrays; for text use y.astype(str)")
+    needed = math.prod(shape) * max(dtype.itemsize, 1)
+    if needed > size - stream.tell():
+        raise ValueError(f"its header asks for {needed:,} bytes, and it holds {size - stream.tell():,}")
+    require_memory(needed, f"Reading {name}", _AS_NPY)
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+def read_array(path: Path, remedy: str) -> np.ndarray:
+    """A .npy file, into memory."""
+    if not path.is_file():
+        raise EdgeTeachError(f"There is no file {path}. {remedy}")
+    try:
+        with path.open("rb") as stream:
+            return _read_array(stream, path.stat().st_size, str(path))
+    except EdgeTeachError:
+        raise
+    except DAMAGED as error:
+        raise EdgeTeachError(f"{path} is not an array of numbers ({error}). {remedy}") from None
+
+
+def archived_array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
+    member = archive.getinfo(f"{key}.npy")
+    with archive.open(member) as stream:
+        return _read_array(stream, member.file_size, f"{key} of {archive.filename}")
 
 
 def read_npz(path: Path) -> Pool:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-        keys = {key.lower(): key for key in file.files}
+    with zipfile.ZipFile(path) as archive:
+        keys = {name[:-4].lower(): name[:-4] for name in archive.namelist() if name.endswith(".npy")}
 
         def split(suffix: str) -> tuple[np.ndarray, np.ndarray | None]:
-            return file[keys["x" + suffix]], file[keys["y" + suffix]] if "y" + suffix in keys else None
+            x, y = keys["x" + suffix], keys.get("y" + suffix)
+            return archived_array(archive, x), None if y is None else archived_array(archive, y)
 
         if "x" not in keys and "x_train" not in keys:
             raise EdgeTeachError(
-                f"{path} holds {', '.join(file.files) or 'no arrays'}. "
+                f"{path} holds {', '.join(keys.values()) or 'no arrays'}. "
                 "Save the pool as x and y, or as x_train and y_train."
             )
-        try:
-            test = Pool(*split("_test"), name=f"{path} (x_test)") if "x_test" in keys else None
-            return Pool(*split("" if "x" in keys else "_train"), name=str(path), test=test)
-        except ValueError as error:
-            raise EdgeTeachError(
-                f"{path} cannot be read ({error}). Save plain arrays; for text labels use y.astype(str)."
-            ) from None
+        test = Pool(*split("_test"), name=f"{path} (x_test)") if "x_test" in keys else None
+        return Pool(*split("" if "x" in keys else "_train"), name=str(path), test=test)
 
 
 def is_idx(path: Path) -> bool:
@@ -53,16 +96,27 @@ def read_idx(path: Path) -> Pool:
 
 def idx_labels(images: Path) -> Path | None:
     labels = images.with_name(re.sub(r"idx\d", "idx1", images.name.replace("images", "labels")))
-    return labels if labels != images and labels.exists() else None
+    return labels if labels != images and labels.is_file() else None
 
 
 def _idx_array(path: Path) -> np.ndarray:
+    broken = EdgeTeachError(f"{path} is not a whole IDX file. Copy it again.")
     with open_bytes(path) as file:
-        content = file.read()
-    try:
-        dtype, axes = np.dtype(_IDX_TYPES[content[2]]), content[3]
-        shape = np.frombuffer(content, ">u4", axes, offset=4).tolist()
-        values = np.frombuffer(content, dtype, math.prod(shape), offset=4 + 4 * axes)
-    except (LookupError, ValueError, OverflowError):
-        raise EdgeTeachError(f"{path} is not a whole IDX file. Copy it again.") from None
-    return values.reshape(shape).astype(dtype.newbyteorder("="), copy=False)
+        try:
+            _, kind, axes = struct.unpack(">HBB", file.read(4))
+            dtype, shape = np.dtype(_IDX_TYPES[kind]), struct.unpack(f">{axes}I", file.read(4 * axes))
+        except (KeyError, struct.error):
+            raise broken from None
+        size = math.prod(shape) * dtype.itemsize
+        if axes > 8 or (not is_compressed(path) and size > path.stat().st_size):
+            raise broken
+        require_memory(size, f"Reading {path}", _AS_NPY)
+        content = np.empty(size, np.uint8)
+        for start in range(0, size, 1 << 20):  # in one piece, a compressed file would be held twice
+            part = content[start : start + (1 << 20)]
+            if file.readinto(part) < len(part):  # type: ignore[attr-defined]
+                raise broken
+        if file.read(1):
+            raise broken
+    values = content.view(dtype).reshape(shape)
+    return values if dtype.isnative else values.byteswap(inplace=True).view(dtype.newbyteorder("="))

@@ -2,119 +2,119 @@
 
 from __future__ import annotations
 
-import csv
 import re
-from collections import Counter
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.cells import Markers
+from edge_teach.pools.columns import name_key
+from edge_teach.pools.layout import Layout, find_layout, split_lines
+from edge_teach.pools.pool import Schema
 from edge_teach.pools.streams import open_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A comma comes after the others because it may be their decimal mark.
-_SEPARATORS = "\t;|, "
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
-_WITH_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?\s*", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_COMMON_GAPS = ["", "NA", "NaN", "nan", "?", "N/A", "#N/A", "NULL", "null"]  # the others take longer
+_BYTES_A_CELL, _BYTES_A_WORD = 20, 64  # with the copy that joins pandas' chunks, and the float32
 
 
-def read_delimited(path: Path, lines: list[str]) -> pd.DataFrame:
+def read_delimited(path: Path, lines: list[str], markers: Markers, like: Schema | None) -> pd.DataFrame:
     """``lines`` are the file's first ones. Columns without a header are named 1, 2, ..."""
     import pandas as pd
 
-    separator, rows = _split(path, lines)
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = Counter(count for count in filled if count).most_common(1)[0][0]
-    first = next(i for i, count in enumerate(filled) if count > usual / 2)  # titles lie above it
-    body = [row for row in rows[first + 1 :] if any(row)]
-    has_header = _is_header(rows[first], body)
-    width = max(Counter(map(len, body or rows)).most_common(1)[0][0], len(rows[first]))
-    start = first + has_header
+    layout = find_layout(path, lines, markers)
+    frame = _parsed(path, layout, markers, like)
+    if not isinstance(frame.index, pd.RangeIndex):
+        raise EdgeTeachError(
+            f"{path}, line {layout.start + 1} has more fields than the other rows. Mend that line."
+        )
+    empty = frame.isna().to_numpy()
+    kept, used = ~empty.all(axis=1), np.flatnonzero(~empty.all(axis=0))
+    names = layout.names(fills_last=layout.width - 1 in used)
+    width = max([*(used[-1:] + 1), *(n + 1 for n, name in enumerate(names or []) if name)], default=0)
+    numbers = np.arange(len(frame)) + layout.start + 1
+    if width and (empty[kept, width - 1].any() or _has_line_breaks(frame)):
+        numbers = _checked_lines(path, layout, width, len(frame))
+    frame.index = pd.Index(numbers, name="line")
+    if not kept.all() or width < layout.width:
+        frame = frame.iloc[kept, :width]
+    frame.columns = [str(n + 1) for n in range(width)] if names is None else names[:width]
+    frame.attrs["decimal"] = layout.decimal
+    if len(frame) > 2:
+        _refuse_summary_row(path, frame)
+    return frame
+
+
+def _parsed(path: Path, layout: Layout, markers: Markers, like: Schema | None) -> pd.DataFrame:
+    import pandas as pd
+
+    wanted = {name_key(title) for title in (like and like.categories) or {}}  # there, 01 stays 01
+    titles = layout.names(fills_last=True) or range(1, layout.width + 1)
+    words = layout.text_columns | {
+        n for n, title in enumerate(titles) if wanted and name_key(title) in wanted
+    }
+    gaps: Any = [*_COMMON_GAPS, *(word for word in markers.given if word.casefold() in markers.words)]
+    if words:  # among them, "NA" may be a value
+        gaps = {n: [""] if n in words else gaps for n in range(layout.width)}
     try:
-        with open_text(path) as file:
-            for _ in range(start):
+        per_line = _BYTES_A_CELL * layout.width + _BYTES_A_WORD * len(words)
+        with open_text(path, bool(words), per_line) as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such a column is parsed cell by cell
+            for _ in range(layout.start):
                 file.readline()
-            frame = pd.read_csv(
+            return pd.read_csv(
                 file,
-                sep=r"\s+" if separator == " " else separator,
-                decimal=_decimal_mark(path, body, separator),
-                names=range(width),
-                keep_default_na=False,  # "None" and "NA" may be classes
-                na_values=[""],
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                decimal=layout.decimal,
+                names=range(layout.width),
+                dtype=dict.fromkeys(words, object),
+                keep_default_na=False,
+                na_values=gaps,
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
     except pd.errors.ParserError as error:
-        cause = re.sub(r"line (\d+)", lambda m: f"line {int(m[1]) + start}", str(error).split("error: ")[-1])
-        raise EdgeTeachError(f"{path}: {cause.strip()}. Give every row the same fields.") from None
-    if not isinstance(frame.index, pd.RangeIndex):
-        raise EdgeTeachError(f"{path}, line {start + 1} has more fields than the other rows. Mend that line.")
-    frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame), name="line")
-    if has_header:
-        # R writes no name over its row names; other programs end each row with a separator.
-        unnamed = [""] * (width - len(rows[first]))
-        trailing = frame[width - 1].isna().all()
-        frame.columns = rows[first] + unnamed if trailing else unnamed + rows[first]
-    frame = frame.dropna(how="all")
-    if len(frame) > 2:
-        _refuse_summary_row(path, frame)
-    if not has_header:
-        frame = frame.dropna(axis=1, how="all")
-        frame.columns = [str(i + 1) for i in range(frame.shape[1])]
-    return frame
+        cause = re.sub(
+            r"(line|row) (\d+)",
+            lambda match: f"line {int(match[2]) + layout.start + (match[1] == 'row')}",
+            str(error).split("error: ")[-1].strip(),
+        )
+        remedy = "Close that quotation mark." if "EOF" in cause else "Give every row the same fields."
+        raise EdgeTeachError(f"{path}: {cause}. {remedy}") from None
+
+
+def _has_line_breaks(frame: pd.DataFrame) -> bool:
+    texts = (frame[n].tolist() for n, kind in frame.dtypes.items() if kind.kind == "O")
+    return any("\n" in "".join(filter(str.__instancecheck__, cells)) for cells in texts)
+
+
+def _checked_lines(path: Path, layout: Layout, width: int, count: int) -> np.ndarray:
+    """Each row's first line. pandas fills a short row up, though the field that it lacks may be any one."""
+    numbers = []
+    with open_text(path) as file:
+        for _ in range(layout.start):
+            file.readline()
+        for before, row in split_lines(file, layout.separator):
+            numbers.append(layout.start + before + 1)
+            if len(row) < width and any(cell.strip() for cell in row):
+                raise EdgeTeachError(
+                    f"{path}, line {numbers[-1]} has {len(row)} of the {width} fields that the other rows "
+                    "have. Remove it, or mark each missing value with an empty field or NA."
+                )
+    if len(numbers) != count:
+        raise EdgeTeachError(f"{path} has quotation marks that do not pair up. Save it as CSV again.")
+    return np.array(numbers)
 
 
 def _refuse_summary_row(path: Path, frame: pd.DataFrame) -> None:
-    for _, column in frame.items():
-        last = column.iloc[-1]
-        if isinstance(last, str) and _SUMMARY.fullmatch(last) and (column == last).sum() == 1:
+    for n, last in enumerate(frame.iloc[-1].tolist()):
+        if isinstance(last, str) and _SUMMARY.fullmatch(last) and (frame.iloc[:, n] == last).sum() == 1:
             raise EdgeTeachError(
                 f"{path}, line {frame.index[-1]}: {last!r} looks like a summary of the rows above. Remove it."
             )
-
-
-def _split(path: Path, lines: list[str]) -> tuple[str, list[list[str]]]:
-    for separator in _SEPARATORS:
-        text = (line.strip() if separator == " " else line for line in lines)
-        rows = [
-            [c.strip() for c in row] for row in csv.reader(text, delimiter=separator, skipinitialspace=True)
-        ]
-        if sum(len(row) > 1 and any(row) for row in rows) > sum(map(any, rows)) / 2:
-            return separator, rows
-    raise EdgeTeachError(
-        f"{path} has no rows with both features and a label. "
-        "Give LIBSVM text, or a table split by commas, semicolons or tabs."
-    )
-
-
-def _is_header(first: list[str], body: list[list[str]]) -> bool:
-    """Does the row hold a word where its column holds numbers, or other words that all recur?"""
-    names = [cell for cell in first if _NUMBER.fullmatch(cell)]
-    counts_up = len(names) > 1 and names == [str(i) for i in range(len(names))]  # pandas' default names
-    for i, cell in enumerate(first):
-        below = Counter(row[i] for row in body if i < len(row) and row[i])
-        if cell and not _NUMBER.fullmatch(cell) and cell not in below:
-            numbers = sum(count for value, count in below.items() if _NUMBER.fullmatch(value))
-            if (
-                counts_up
-                or not body
-                or numbers > sum(below.values()) / 2
-                or min(below.values(), default=0) > 2
-            ):
-                return True
-    return counts_up and len(names) == sum(map(bool, first)) > 2
-
-
-def _decimal_mark(path: Path, body: list[list[str]], separator: str) -> str:
-    with_comma = [cell for row in body for cell in row if _WITH_COMMA.fullmatch(cell)]
-    if with_comma and separator != ";" and all(map(_THOUSANDS.fullmatch, with_comma)):
-        raise EdgeTeachError(
-            f"{path}: the comma in {with_comma[0]} may mark decimals or thousands. "
-            "Save numbers with a decimal point and without a thousands mark."
-        )
-    with_point = sum("." in cell and bool(_NUMBER.fullmatch(cell)) for row in body for cell in row)
-    return "," if len(with_comma) > with_point else "."

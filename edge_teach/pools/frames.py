@@ -1,161 +1,110 @@
-"""A data frame becomes a pool: one column is the label, and the others become numbers."""
+"""A data frame becomes a pool: one column is the label, and the features become numbers."""
 
 from __future__ import annotations
 
 import logging
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
+from edge_teach.pools.cells import Column
+from edge_teach.pools.columns import DATES, SELDOM_REPEATS, Choice, Table, roles
+from edge_teach.pools.dates import holds_dates
 from edge_teach.pools.pool import Pool, Schema
 
 if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger(__name__)
-MAX_CATEGORIES = 100
-_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.:])\d{1,2}\1\d{1,4}|\d{1,2}:\d\d")
-_MISSING_WORDS = ["?", "-", "na", "n/a", "#n/a", "nan", "null"]
+_COLUMNS_AT_ONCE = 16  # a cache line of float32: one at a time, each would pass over all of the matrix
 
 
-def from_frame(
-    frame: pd.DataFrame, name: str, label: str | int | None, like: Schema | None, y: Any = None
-) -> Pool:
-    """With ``y``, the labels are given apart and every column is a feature."""
+def from_frame(frame: pd.DataFrame, name: str, choice: Choice, like: Schema | None, y: Any = None) -> Pool:
+    """With ``y``, the labels are given apart and no column holds them."""
     if not len(frame):
         raise EdgeTeachError(f"{name} has no rows. Give a pool with examples in it.")
-    table = _named_columns(frame, name)
+    table = Table(frame, name, choice.markers)
+    found = roles(table, choice, like, y is not None)
+    if not found.features:
+        reasons = "".join(f" {title!r} is left out ({why})." for title, why in found.left_out.items())
+        raise EdgeTeachError(f"{name} has no features.{reasons[:600]} Check --label, --features and --drop.")
+    for title in (title for title, why in found.left_out.items() if why == SELDOM_REPEATS):
+        log.warning("Column %r of %s holds %s, and is left out.", title, name, SELDOM_REPEATS)
+
     if like is not None and like.columns is not None:
-        columns, categories = like.columns, like.categories or {}
-        features = [table[_find(table, column, name)] for column in columns]
-        label = label if label is not None else next(iter(_matches(table, like.label)), None)
-        label = None if y is not None or label is None else _find(table, label, name)
+        titles, categories = like.columns, like.categories or {}
     else:
-        if label is None and y is None and (like is None or like.width != len(table)):
-            label = list(table)[-1]
-        label = None if y is not None or label is None else _find(table, label, name)
-        columns = [column for column in table if column != label and _is_feature(column, table[column], name)]
-        features = [table[column] for column in columns]
-        categories = {c: np.unique(_words(table[c], name)).tolist() for c in columns if _is_text(table[c])}
-
-    x = np.empty((len(frame), sum(len(categories.get(column, [0])) for column in columns)), np.float32)
-    at = 0
-    for column, values in zip(columns, features):
-        if column in categories:
-            block = _words(values, name)[:, None] == np.array(categories[column])
-        else:
-            block = _numbers(values, name)[:, None]
-        with np.errstate(over="ignore"):  # teaching reports what float32 cannot hold
-            x[:, at : at + block.shape[1]] = block
-        at += block.shape[1]
-    if label is not None:
-        y = (_words if _is_text(table[label]) else _numbers)(table[label], name)
-    return Pool(x, y, name, Schema(x.shape[1], columns, categories or None, label))
+        titles, categories = found.features, _categories([table.columns[title] for title in found.features])
+    x, gaps = _matrix({t: table.columns[own] for t, own in zip(titles, found.features)}, categories, name)
+    if found.label is not None:
+        y = _labels(table.columns[found.label])
+    missing, left_out = list(choice.markers.given) or None, found.left_out or None
+    schema = Schema(x.shape[1], titles, categories or None, found.label, None, missing, None, left_out, gaps)
+    lines = frame.index.to_numpy() if frame.index.name == "line" else None
+    dates = [table.columns[title] for title, why in found.left_out.items() if why == DATES]
+    return Pool(x, y, name, schema, lines=lines, dates=_dates(frame, dates))
 
 
-def _named_columns(frame: pd.DataFrame, name: str) -> dict[str, pd.Series]:
-    table = {}
-    for position, (title, values) in enumerate(frame.items(), start=1):
-        title = str(title).strip()
-        if not title and values.isna().all():
+def _categories(columns: list[Column]) -> dict[str, list[str]]:
+    texts = [column for column in columns if column.is_text]
+    for column in filter(holds_dates, texts):
+        raise EdgeTeachError(
+            f"{column.place(0)} holds {DATES}, which are not features. Add a column of numbers, such as the "
+            "hour, and give that in --features."
+        )
+    return {column.title: column.words()[1] for column in texts}
+
+
+def _matrix(
+    columns: dict[str, Column], categories: dict[str, list[str]], name: str
+) -> tuple[np.ndarray, dict[str, int] | None]:
+    """The features, and the number of gaps in each column that has any."""
+    rows = len(next(iter(columns.values())).values)
+    starts = np.cumsum([0, *(len(categories.get(title, [0])) for title in columns)]).tolist()
+    job = f"Turning {name} into {rows:,} rows of {starts[-1]:,} features"
+    require_memory(4 * rows * (starts[-1] + _COLUMNS_AT_ONCE), job, "Leave out columns with --drop.")
+    x, gaps = np.zeros((rows, starts[-1]), np.float32), {}
+    waiting, count = np.empty((min(_COLUMNS_AT_ONCE, len(columns)), rows), np.float32), 0
+    for (title, column), at, following in zip(columns.items(), starts, [*list(columns)[1:], None]):
+        if title in categories:
+            gaps[title] = _one_hot(column, categories[title], x[:, at:], name)
             continue
-        title = title or f"unnamed {position}"
-        if title in table:
-            raise EdgeTeachError(f"{name} has two columns named {title!r}. Rename one.")
-        table[title] = values.rename(title)
-    return table
+        with np.errstate(over="ignore"):  # teaching reports what float32 cannot hold
+            waiting[count] = column.numbers()
+        gaps[title], count = int(np.isnan(waiting[count]).sum()), count + 1
+        if count == len(waiting) or following is None or following in categories:
+            x[:, at + 1 - count : at + 1], count = waiting[:count].T, 0
+    return x, {title: count for title, count in gaps.items() if count} or None
 
 
-def _matches(table: dict[str, pd.Series], wanted: str | int | None) -> list[str]:
-    title = str(wanted).strip()
-    return [title] if title in table else [c for c in table if c.casefold() == title.casefold()]
+def _one_hot(column: Column, values: list[str], out: np.ndarray, name: str) -> int:
+    """A gap or an unknown value sets no feature. Returns the number of gaps."""
+    positions, words = column.words()
+    known = {value: n for n, value in enumerate(values)}
+    if new := [word for word in words if word not in known]:
+        message = "Column %r of %s has values that the student does not know (%s). They set no feature."
+        log.warning(message, column.title, name, ", ".join(map(repr, new[:10])))
+    features = np.array([*(known.get(word, -1) for word in words), -1])[positions]
+    rows = np.flatnonzero(features >= 0)
+    out[rows, features[rows]] = 1
+    return int((positions < 0).sum())
 
 
-def _find(table: dict[str, pd.Series], wanted: str | int, name: str) -> str:
-    """The column with this name, in any letter case, or with this number."""
-    found = _matches(table, wanted)
-    if len(found) == 1:
-        return found[0]
-    if str(wanted).isdecimal() and 1 <= int(wanted) <= len(table):
-        return list(table)[int(wanted) - 1]
-    raise EdgeTeachError(f"{name} has no column {wanted!r}. Its columns are: {', '.join(list(table)[:40])}.")
+def _labels(column: Column) -> np.ndarray:
+    if not column.is_text:
+        return column.numbers()
+    positions, names = column.words()
+    column.refuse_doubtful_classes(positions, names)
+    job = f"Reading the labels in column {column.title!r}"
+    require_memory(4 * len(positions) * max(map(len, names)), job, "Choose another column with --label.")
+    return np.array([*names, ""])[positions]
 
 
-def _is_text(values: pd.Series) -> bool:
-    """A column that is mostly numbers is a column of numbers with a mistake in it."""
+def _dates(frame: pd.DataFrame, columns: list[Column]) -> pd.DataFrame | None:
     import pandas as pd
 
-    if values.dtype.kind in "iuf":
-        return False
-    words = values.dropna().astype(str).str.strip()
-    words = words[~words.str.lower().isin(_MISSING_WORDS)]
-    return bool(pd.to_numeric(words.str.replace(",", ""), errors="coerce").isna().mean() > 0.5)
-
-
-def _is_feature(title: str, values: pd.Series, name: str) -> bool:
-    reason = None
-    if values.isna().all():
-        reason = "is empty"
-    elif _is_text(values):
-        words = values.dropna().astype(str)
-        if words.head(100).str.match(_DATE_OR_TIME).all():
-            reason = "holds dates or times"
-        elif words.nunique() > min(MAX_CATEGORIES, max(2, len(words) // 2)):
-            reason = "holds text that seldom repeats"
-    elif re.fullmatch(r"unnamed:? \d+|id|index|row", title, re.IGNORECASE) and values.is_unique:
-        reason = "numbers the rows" if (_numbers(values, name) % 1 == 0).all() else None
-    if reason:
-        log.warning("Column %r of %s %s, and is left out.", title, name, reason)
-    return reason is None
-
-
-def _place(values: pd.Series, wrong: Any, name: str) -> str:
-    at = int(np.argmax(wrong))
-    where = f"line {values.index[at]}" if values.index.name == "line" else f"row {at}"
-    return f"{name}, {where}, column {values.name!r}"
-
-
-def _refuse_gaps(values: pd.Series, name: str) -> None:
-    if values.isna().any():
-        raise EdgeTeachError(f"{_place(values, values.isna(), name)} is empty. Fill it, or remove the row.")
-
-
-def _words(values: pd.Series, name: str) -> np.ndarray:
-    _refuse_gaps(values, name)
-    return np.array(values.astype(str).str.strip().tolist(), dtype=str)
-
-
-def _numbers(values: pd.Series, name: str) -> np.ndarray:
-    import pandas as pd
-
-    _refuse_gaps(values, name)
-    parsed = pd.to_numeric(values, errors="coerce")
-    wrong = ~np.isfinite(parsed.to_numpy(float))
-    if wrong.any():
-        if values.dtype.kind != "f":  # one stray word leaves a column's decimal commas unread too
-            stray = pd.to_numeric(values.astype(str).str.replace(",", "."), errors="coerce").isna()
-            wrong = stray.to_numpy() if stray.any() else wrong
-        raise EdgeTeachError(
-            f"{_place(values, wrong, name)}: {str(values.iloc[int(np.argmax(wrong))])!r} is not a finite "
-            "number. Mend it, or remove the row."
-        )
-    numbers = np.array(parsed.to_numpy("i8" if parsed.dtype.kind in "iu" else float))
-    _refuse_missing_code(values, numbers, name)
-    return numbers
-
-
-def _refuse_missing_code(values: pd.Series, numbers: np.ndarray, name: str) -> None:
-    """Loggers write -200 or -9999 for a failed reading. Read as data, that gives a fit that looks good."""
-    low = numbers.min()
-    if low > -99 or low % 1:
-        return
-    coded = numbers == low
-    others = np.unique(numbers[~coded])
-    if coded.sum() > 2 and len(others) > 20 and others[0] > low / 4:
-        raise EdgeTeachError(
-            f"{_place(values, coded, name)}: {low:g} occurs {coded.sum()} times, far below the other values, "
-            "so it looks like a code for a missing reading. Remove or fill those cells. "
-            "If it is real data, pass the pool as arrays or NPZ."
-        )
+    dates = {str(frame.index.name or "index"): frame.index.array} if frame.index.dtype.kind == "M" else {}
+    dates.update({column.title: column.values.array for column in columns})
+    return pd.DataFrame(dates) if dates else None

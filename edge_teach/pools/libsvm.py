@@ -12,26 +12,28 @@ from pathlib import Path
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.pool import Pool, Schema
+from edge_teach.pools.pool import MOST_FEATURES, Pool, Schema
 from edge_teach.pools.streams import open_text
 
 log = logging.getLogger(__name__)
-MOST_FEATURES = 1 << 25
-_LOOKS_LIKE_A_ROW = re.compile(r"\s*[^\s:;]+(\s+qid:\d+)?\s+\d+:[^\s:,;]+(\s+\d+:|\s*$|\s*#)")
+_LOOKS_LIKE_A_ROW = re.compile(r"\s*[-+]?[\w.]+([-+,]\d+)?(\s+qid:\d+)?\s+\d+:[^\s:,;]+(\s+\d+:|\s*$|\s*#)")
 _ROW = re.compile(r"\s*[^\s:]+(?:\s+[0-9]+:[^\s:]+)*\s*")
 _IGNORED = re.compile(r"#.*|qid:\d+")
 _BLOCK_CHARACTERS = 1 << 19
+_BYTES_A_CHARACTER, _BYTES_A_LINE = 3, 40  # a pair such as 17:1 takes 8 bytes, twice
 
 
 def is_libsvm(lines: list[str]) -> bool:
-    return any(_LOOKS_LIKE_A_ROW.match(line) for line in lines)
+    """A row may be a label alone. A table's title may end in a time, and look like a row."""
+    rows = [line for line in lines if re.match(r"\s*[^\s#,;|]+(\s+[^\s#]|[,;|])", line)]
+    return 2 * sum(bool(_LOOKS_LIKE_A_ROW.match(row)) for row in rows) >= max(len(rows), 1)
 
 
 def read_libsvm(path: Path, like: Schema | None) -> Pool:
     from scipy import sparse
 
     blocks, line_number = [], 1
-    with open_text(path) as file:
+    with open_text(path, _BYTES_A_CHARACTER, _BYTES_A_LINE) as file:
         while lines := file.readlines(_BLOCK_CHARACTERS):
             blocks.append(_parse_or_explain(lines, path, line_number))
             line_number += len(lines)

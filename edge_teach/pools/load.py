@@ -3,47 +3,60 @@
 from __future__ import annotations
 
 import csv
-import lzma
 import os
-import zipfile
-import zlib
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.binary import is_idx, read_idx, read_npz
+from edge_teach.pools.binary import DAMAGED, is_idx, read_idx, read_npz
+from edge_teach.pools.cells import Markers
+from edge_teach.pools.columns import Choice, listed
 from edge_teach.pools.delimited import read_delimited
 from edge_teach.pools.frames import from_frame
 from edge_teach.pools.libsvm import is_libsvm, read_libsvm
 from edge_teach.pools.mapped import read_npy
 from edge_teach.pools.pictures import Pictures, is_picture, read_pictures
-from edge_teach.pools.pool import Pool, Schema, is_sparse
+from edge_teach.pools.pool import MOST_FEATURES, MOST_ROWS, Pool, Schema, is_sparse
 from edge_teach.pools.streams import open_text
 from edge_teach.pools.subset import Picked
 
-_LINES_TO_LOOK_AT = 200
+_LINES_TO_LOOK_AT, _CHARACTERS_TO_LOOK_AT = 200, 1 << 18
 
 
-def load_pool(source: Any, *, label: str | int | None = None, like: Schema | None = None) -> Pool:
-    """Read a path, an ``(x, y)`` pair, a data frame or bare features.
+def load_pool(
+    source: Any,
+    *,
+    label: str | int | None = None,
+    features: Any = None,
+    drop: Any = None,
+    missing: Any = None,
+    like: Schema | None = None,
+    name: str = "the pool",
+) -> Pool:
+    """Read a path, an ``(x, y)`` pair, a data frame or bare features. Every row of the source is kept.
 
-    ``label`` is a table's label column, by name or number from 1; the default is the last.
+    ``label`` is a table's label column, by name or number from 1; the default is the last. ``features`` and
+    ``drop`` choose among its other columns, and ``missing`` marks its gaps: each is one value or a list.
     ``like`` is another pool's schema: the features then line up with that pool's.
+    ``name`` is what messages call a source that is not a file.
     """
+    markers = Markers(tuple(dict.fromkeys((*listed(like and like.missing), *listed(missing)))))
+    choice = Choice(label, listed(features), listed(drop), markers)
     if isinstance(source, Pool):
         pool = source
     elif isinstance(source, (str, os.PathLike)):
-        pool = _read(Path(source), label, like)
+        pool = _read(Path(source), choice, like)
     else:
         x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
-        name = "the pool" if like is None else "the test pool"
-        pool = from_frame(x, name, label, like, y) if hasattr(x, "columns") else Pool(x, y, name)
+        pool = from_frame(x, name, choice, like, y) if hasattr(x, "columns") else Pool(x, y, name)
     if label is not None and pool.schema.label is None and like is None:
         raise EdgeTeachError(f"{pool.name} has no label column to choose. Leave out --label.")
+    for option, given in ("features", features), ("drop", drop), ("missing", missing):
+        if listed(given) and (pool.schema.columns is None or isinstance(source, Pool)):
+            raise EdgeTeachError(f"--{option} is for reading a table, and {pool.name} is none. Leave it out.")
     pool = _checked(pool)
     if like is not None and like.width not in (None, pool.width) and not isinstance(pool.x, Pictures):
         raise EdgeTeachError(
@@ -53,7 +66,11 @@ def load_pool(source: Any, *, label: str | int | None = None, like: Schema | Non
     return pool
 
 
-def _read(path: Path, label: str | int | None, like: Schema | None) -> Pool:
+def load_test(source: Any, like: Schema | None) -> Pool:
+    return load_pool(source, like=like, name="the test pool")
+
+
+def _read(path: Path, choice: Choice, like: Schema | None) -> Pool:
     if not path.is_file() and not path.is_dir():
         raise EdgeTeachError(
             f"There is no file {path}. Give a LIBSVM, CSV, TSV, NPZ, NPY or IDX file, or a folder of "
@@ -63,22 +80,37 @@ def _read(path: Path, label: str | int | None, like: Schema | None) -> Pool:
         if path.is_dir() or is_picture(path):
             return read_pictures(path)
         if path.suffix.lower() == ".npy":
-            return read_npy(path, label)
+            return read_npy(path, choice.label)
         if path.suffix.lower() == ".npz":
             return read_npz(path)
         if is_idx(path):
             return read_idx(path)
-        with open_text(path) as file:
-            lines = list(islice(file, _LINES_TO_LOOK_AT))
+        lines = _first_lines(path)
         if not any(map(str.strip, lines)):
             raise EdgeTeachError(f"{path} is empty. Give a pool with examples in it.")
         if is_libsvm(lines):
             return read_libsvm(path, like)
-        return from_frame(read_delimited(path, lines), str(path), label, like)
-    except UnicodeDecodeError:
-        raise EdgeTeachError(f"{path} is not UTF-8 text, NPZ or IDX. Save a table as CSV in UTF-8.") from None
-    except (OSError, EOFError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        frame = read_delimited(path, lines, choice.markers, like)
+    except EdgeTeachError:
+        raise
+    except UnicodeDecodeError as error:
+        raise EdgeTeachError(
+            f"{path} is not UTF-8 text ({error.reason}), NPZ or IDX. Save a table as CSV in UTF-8."
+        ) from None
+    except (*DAMAGED, csv.Error) as error:
         raise EdgeTeachError(f"{path} cannot be read ({error}). Check it, or copy it again.") from None
+    return from_frame(frame, str(path), choice, like)
+
+
+def _first_lines(path: Path) -> list[str]:
+    lines, size = [], 0
+    with open_text(path) as file:
+        for line in file:
+            lines.append(line)
+            size += len(line)
+            if len(lines) >= _LINES_TO_LOOK_AT or (size > _CHARACTERS_TO_LOOK_AT and len(lines) > 7):
+                break
+    return lines
 
 
 def _checked(pool: Pool) -> Pool:
@@ -97,6 +129,11 @@ def _checked(pool: Pool) -> Pool:
     if not len(pool) or not pool.width:
         lacking = "features" if len(pool) else "rows"
         raise EdgeTeachError(f"{pool.name} is empty: it has no {lacking}. Give a pool with examples in it.")
+    if len(pool) > MOST_ROWS or pool.width > MOST_FEATURES:
+        raise EdgeTeachError(
+            f"{pool.name} has {len(pool):,} rows of {pool.width:,} features, past the limit of {MOST_ROWS:,} "
+            f"rows or {MOST_FEATURES:,} features. Give a part of it."
+        )
     return replace(
         pool,
         y=None if pool.y is None else _checked_labels(pool),
@@ -105,7 +142,8 @@ def _checked(pool: Pool) -> Pool:
     )
 
 
-def _checked_labels(pool: Pool) -> np.ndarray:
+def _checked_labels(pool: Pool) -> np.ndarray | None:
+    """None if no row has a label."""
     y = np.asarray(pool.y)
     if y.shape not in ((len(pool),), (len(pool), 1)):
         raise EdgeTeachError(
@@ -115,13 +153,14 @@ def _checked_labels(pool: Pool) -> np.ndarray:
     if y.dtype == object:
         import pandas as pd
 
-        gaps, y = pd.isna(y), np.array(y.tolist())
-    else:
-        gaps = np.zeros(len(y), bool)
-    if y.dtype.kind == "f":
-        gaps |= ~np.isfinite(y)
-    if gaps.any():
+        gaps = pd.isna(y)
+        y = np.array(np.where(gaps, "" if any(isinstance(label, str) for label in y) else np.nan, y).tolist())
+    if y.dtype.kind not in "biufSUO" or y.ndim > 1:
         raise EdgeTeachError(
-            f"Row {gaps.argmax()} of {pool.name} has a missing or infinite label. Mend it, or remove the row."
+            f"The labels of {pool.name} are {y.dtype}. Give a number or a name for each row."
         )
-    return y if y.dtype.kind in "iuf" else y.astype(str)
+    if y.dtype.kind == "f" and np.isinf(y).any():
+        raise EdgeTeachError(f"{pool.place(int(np.isinf(y).argmax()))} has an infinite label. Mend it.")
+    if y.dtype.kind not in "iuf":
+        y = np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y.astype(str, copy=False)
+    return None if replace(pool, y=y).unlabelled.all() else y

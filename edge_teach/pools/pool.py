@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+MOST_FEATURES = 1 << 25
+MOST_ROWS = 10**9
+
+
+@dataclass(frozen=True)
+class TimeSplit:
+    """The latest rows of a dated table, which were held out."""
+
+    column: str
+    rows: int
+    since: str  # the earliest of their dates, as the table writes it
 
 
 @dataclass(frozen=True)
@@ -17,17 +30,25 @@ class Schema:
     categories: dict[str, list[str]] | None = None  # its text columns: each value is one 0/1 feature
     label: str | None = None  # its label column
     first_index: int | None = None  # the number that a LIBSVM file gives its first feature: 0 or 1
+    missing: list[str] | None = None  # the table's markers for a missing value
+    fill: list[float] | None = None  # for each feature, what stands in for a missing value
+    left_out: dict[str, str] | None = None  # the table's other columns, and why
+    gaps: dict[str, int] | None = None  # the number of missing values in each feature column that has any
+    unlabelled: int = 0  # rows that teaching dropped, as they have no label
+    time_split: TimeSplit | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Rows as their source holds them: nothing is scaled, flattened or made dense."""
+    """Rows as their source holds them: nothing is scaled, flattened, filled in or made dense."""
 
-    x: Any  # an array (rows, ...), a SciPy CSR matrix (rows, features) or Pictures
-    y: np.ndarray | None = None  # (rows,) numbers or strings
+    x: Any  # an array (rows, ...), a SciPy CSR matrix (rows, features) or Pictures; a table's gaps are NaN
+    y: np.ndarray | None = None  # (rows,) numbers or strings; NaN or "" where a row has no label
     name: str = "the pool"  # what messages call it
     schema: Schema = field(default_factory=Schema)
     test: Pool | None = None  # a test split that came in the same source
+    lines: np.ndarray | None = None  # each row's line in a table's file, from 1
+    dates: Any = None  # a table's columns of dates and times as a data frame, parsed only to split it
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -35,7 +56,17 @@ class Pool:
     @property
     def width(self) -> int:
         """Features in a row, once it is flattened."""
-        return int(np.prod(self.x.shape[1:]))
+        return int(math.prod(self.x.shape[1:]))
+
+    @property
+    def unlabelled(self) -> np.ndarray:
+        """Whether each row lacks the label that others have."""
+        if self.y is None:
+            return np.zeros(len(self), bool)
+        return self.y == "" if self.y.dtype.kind == "U" else self.y != self.y
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, " + (f"row {row}" if self.lines is None else f"line {self.lines[row]}")
 
 
 def is_sparse(x: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.pools.pictures import Pictures
 from edge_teach.pools.pool import Pool, is_sparse
 
@@ -16,6 +17,7 @@ _MOST_SPREADS = 6  # no value lies further than this from its column's centre, i
 _LEAST_INTERCEPT = 0.2  # a smaller constant would make the intercept slow to learn
 _LARGEST = 1e15  # sums of squares must fit float32
 _CHUNK_VALUES = 1 << 18
+FEWER = "Give fewer features, or fewer rows with --rows."
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,21 +96,24 @@ def features(pool: Pool) -> Any:
             f"{pool.name} holds pictures, and a linear student needs features. Give arrays or a table."
         )
     if not is_sparse(x):
+        if not isinstance(x, np.ndarray):  # some rows of a file
+            require_memory(len(pool) * pool.width * x.dtype.itemsize, f"Reading {pool.name}", FEWER)
         x = x[:].reshape(len(pool), -1)
     elif x.nnz >= _DENSE_FROM * len(pool) * pool.width:
+        require_memory(len(pool) * pool.width * x.dtype.itemsize, f"Making {pool.name} dense", FEWER)
         x = x.toarray()
     elif not x.has_canonical_format:
         x = x.copy()
         x.sum_duplicates()
     values = x.data if is_sparse(x) else x
     if not -_LARGEST < float(values.min(initial=0)) <= float(values.max(initial=0)) < _LARGEST:
-        at = int(np.argmin(np.abs(values.astype(np.float64)) < _LARGEST))
+        at = int(np.argmin((values > -np.float32(_LARGEST)) & (values < np.float32(_LARGEST))))
         if is_sparse(x):
             row, column = int(np.searchsorted(x.indptr, at, "right")) - 1, x.indices[at]
         else:
             row, column = divmod(at, pool.width)
         raise EdgeTeachError(
-            f"Row {row} of {pool.name} holds {values.flat[at]:g} in feature {column} (both count from 0). "
+            f"{pool.place(row)} holds {values.flat[at]:g} in feature {column} (counted from 0). "
             f"Values must be finite and within ±{_LARGEST:g}: mend it, or remove the row."
         )
     return x.astype(np.float32, copy=False) if is_sparse(x) else x

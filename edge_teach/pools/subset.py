@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.mapped import mapped, release
+from edge_teach.pools.binary import read_array
+from edge_teach.pools.mapped import release
 from edge_teach.pools.pictures import Pictures
 from edge_teach.pools.pool import Pool
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +46,38 @@ def subset(pool: Pool, rows: np.ndarray) -> Pool:
         x = replace(x, files=[x.files[row] for row in rows])
     else:
         x = Picked(x, rows) if isinstance(x, (np.memmap, Picked)) else x[rows]
-    return replace(pool, x=x, y=None if pool.y is None else pool.y[rows], test=None)
+    y, lines = (None if values is None else values[rows] for values in (pool.y, pool.lines))
+    dates = None if pool.dates is None else pool.dates.iloc[rows]
+    return replace(pool, x=x, y=y, test=None, lines=lines, dates=dates)
 
 
 def read_rows(source: Any, pool: Pool) -> np.ndarray:
-    """Row numbers from an array or a .npy file, such as the one that ``select`` writes."""
-    rows = np.array(mapped(Path(source)) if isinstance(source, (str, os.PathLike)) else source)
-    if (
-        rows.ndim != 1
-        or rows.dtype.kind not in "iu"
-        or not len(rows)
-        or rows.min() < 0
-        or rows.max() >= len(pool)
-    ):
+    """Row numbers from an array or a .npy file, such as the one that ``select`` writes. None is all rows."""
+    if source is None:
+        return np.arange(len(pool))
+    remedy = "Give the rows.npy that `edge-teach select` wrote for this pool."
+    rows = read_array(Path(source), remedy) if isinstance(source, (str, os.PathLike)) else np.array(source)
+    is_list = rows.ndim == 1 and rows.dtype.kind in "iu" and len(rows)
+    if not is_list or rows.min() < 0 or rows.max() >= len(pool):
         raise EdgeTeachError(
-            f"--rows must list whole numbers from 0 to {len(pool) - 1}, the rows of {pool.name}. "
-            "Give the rows.npy that `edge-teach select` wrote for this pool."
+            f"--rows must list whole numbers from 0 to {len(pool) - 1}, the rows of {pool.name}. {remedy}"
         )
     return rows.astype(np.int64)
+
+
+def labelled_rows(pool: Pool, rows: np.ndarray) -> np.ndarray:
+    """Those of these rows that have a label. The others are counted in a warning."""
+    gaps = pool.unlabelled[rows]
+    if gaps.all():
+        raise EdgeTeachError(f"None of those rows of {pool.name} has a label. Give other --rows.")
+    if gaps.any():
+        first = pool.place(rows[gaps.argmax()])
+        log.warning(
+            "%s has no label. %d of %d rows have none, and do not count.", first, gaps.sum(), len(rows)
+        )
+    return rows[~gaps]
+
+
+def labelled(pool: Pool) -> Pool:
+    rows = labelled_rows(pool, np.arange(len(pool)))
+    return pool if len(rows) == len(pool) else subset(pool, rows)

@@ -74,6 +74,11 @@ def labels_of(pool: Pool) -> np.ndarray:
             "keep an IDX labels file beside its images, "
             "or name the labels' column or .npy file with --label."
         )
+    if (gaps := pool.unlabelled).any():
+        raise EdgeTeachError(
+            f"{pool.place(int(gaps.argmax()))} has no label ({gaps.sum():,} rows have none). "
+            "Give each a label, or remove those rows."
+        )
     return pool.y
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 from edge_teach.report.text import quantity, table
 
+_MOST_SHOWN = 20  # of a table's columns
 _STOPS = {
     "steps": "it took all its steps",
     "distance": "it reached the distance {distance:g}",
@@ -43,15 +44,39 @@ def teach_text(run: dict[str, Any]) -> str:
     return f"{table(facts)}\n\n{results}"
 
 
+def _some(items: Iterable[str]) -> str:
+    shown = list(items)
+    more = len(shown) - _MOST_SHOWN
+    return ", ".join(shown[:_MOST_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def table_facts(schema: dict[str, Any]) -> list[list[str]]:
+    """What became of a table's columns and rows. Older records lack the later fields."""
+    if not schema["columns"]:
+        return []
+    words, gaps, split = schema["categories"] or {}, schema.get("gaps") or {}, schema.get("time_split")
+    markers = [repr(marker) for marker in schema.get("missing") or [] if marker != "none"]
+    filled = _some(f"{count:,} in {title!r}" for title, count in gaps.items())
+    facts = {
+        "Label": schema["label"] and repr(schema["label"]),
+        "Numbers": _some(repr(title) for title in schema["columns"] if title not in words),
+        "One-hot": _some(f"{title!r} ({len(values)} values)" for title, values in words.items()),
+        "Left out": _some(f"{title!r} ({why})" for title, why in (schema.get("left_out") or {}).items()),
+        "Missing": markers and f"marked by {_some(markers)}",
+        "Gaps": filled and f"{filled}: imputed",
+        "Dropped": schema.get("unlabelled") and f"{schema['unlabelled']:,} rows without a label",
+        "Held out": split and f"the latest {split['rows']:,} rows, from {split['column']!r} {split['since']}",
+    }
+    return [[name, text] for name, text in facts.items() if text]
+
+
 def _linear_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
     schema, teacher, classes = run["schema"], run["teacher"], run["classes"]
     pool = f"{run['rows']:,} rows, {schema['width']:,} features"
     pool += f", {len(classes)} classes" if classes else ""
-    pool += f", label column {schema['label']!r}" if schema["label"] else ""
-    if schema["categories"]:
-        pool += f"; text in {', '.join(map(repr, schema['categories']))} is one-hot"
     facts = [
         ["Pool", pool],
+        *table_facts(schema),
         ["Loss", f"{run['loss']} ({run['loss_reason']})"],
         ["Teacher", "none was given, so w* was fitted on the pool" if teacher["fitted"] else "given"],
     ]
@@ -71,6 +96,7 @@ def _head_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
     targets = "labels" if head["targets"] == "labels" else "teacher's outputs"
     facts = [
         ["Pool", f"{run['rows']:,} of {head['offered_rows']:,} rows kept{labelled}"],
+        *table_facts(run["schema"]),
         [
             "Student",
             f"{head['features']} features on {head['provider']}, {len(run['classes'])} classes, from {start}",

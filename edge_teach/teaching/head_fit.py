@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import optimize, special
 
+from edge_teach.teaching.losses import class_logits
+
 PULL = 0.07  # of the L2 penalty toward the present weights, for rows of unit length
 
 
@@ -20,7 +22,7 @@ def fit_head(
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         change = flat.reshape(start.shape)
         p = (start + change).astype(np.float32) @ x.T
-        log_p = special.log_softmax(p if len(p) > 1 else np.vstack([0 * p, p]), axis=0)
+        log_p = special.log_softmax(class_logits(p, axis=0), axis=0)
         value = pull / 2 * flat @ flat - (wanted * log_p).sum(dtype=np.float64)
         gradient = (np.exp(log_p) - wanted)[-len(p) :] @ x + pull * change
         return value / len(x), gradient.ravel() / len(x)

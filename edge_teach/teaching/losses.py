@@ -9,6 +9,7 @@ from edge_teach.pools.labels import are_classes, class_names, class_positions
 
 LOSSES = ("squared", "logistic", "hinge", "softmax")
 SQUARED, LOGISTIC, HINGE, SOFTMAX = range(4)
+MOST_CLASSES = 25_000
 
 
 def choose_loss(y: np.ndarray, loss: str | None) -> tuple[str, str, list[str] | None]:
@@ -27,16 +28,26 @@ def choose_loss(y: np.ndarray, loss: str | None) -> tuple[str, str, list[str] | 
             raise EdgeTeachError("Squared loss needs numbers, and these labels are text. Leave out --loss.")
         return "squared", reason, None
     classes = class_names(y)
-    if len(classes) > max(100, len(y) / 2):
-        raise EdgeTeachError(
-            f"{len(y)} rows have {len(classes)} different labels, too many to be classes. "
-            "Choose another column with --label, or use --loss squared for numbers."
-        )
+    check_classes(len(classes), len(y))
     if loss in ("logistic", "hinge") and len(classes) > 2:
         raise EdgeTeachError(
             f"The {loss} loss takes two classes, and the pool has {len(classes)}. Use --loss softmax."
         )
     return loss or ("logistic" if len(classes) == 2 else "softmax"), reason, classes
+
+
+def check_classes(count: int, rows: int) -> None:
+    if count > min(MOST_CLASSES, max(100, rows / 2)):
+        limit = f" (the limit is {MOST_CLASSES:,})" if count > MOST_CLASSES else ""
+        raise EdgeTeachError(
+            f"{rows:,} rows have {count:,} different labels, too many to be classes{limit}. "
+            "Choose another column with --label, or use --loss squared for numbers."
+        )
+
+
+def class_logits(outputs: np.ndarray, axis: int = 1) -> np.ndarray:
+    """A logit for each class. One output p stands for two, whose softmax is the logistic function of p."""
+    return outputs if outputs.shape[axis] > 1 else np.concatenate([-outputs, outputs], axis) / 2
 
 
 def encode(y: np.ndarray, loss: str, classes: list[str] | None) -> np.ndarray:

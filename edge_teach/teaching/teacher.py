@@ -35,6 +35,15 @@ def fit_teacher(
     return np.ascontiguousarray(np.vstack([-w, w]) / 2 if len(w) < outputs else w, np.float32), seconds
 
 
+def fit_bytes(rows: int, width: int, values: int, sparse: bool, loss: str, outputs: int) -> int:
+    """About the most memory that ``fit_teacher`` takes beside the rows, which hold ``values`` numbers."""
+    if loss == "squared":
+        return 80 * (rows + width) if sparse or width > _DIRECT_UP_TO else 24 * width**2
+    if loss == "hinge":  # liblinear copies each value, with its index
+        return 24 * values
+    return outputs * (24 * rows + 64 * width)
+
+
 def _classifier(loss: str, size: float, rows: int) -> Solver:
     from sklearn import __version__, linear_model, svm
 

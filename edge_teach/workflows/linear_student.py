@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edge_teach.pools.cells import Markers
+from edge_teach.pools.gaps import feature_columns
 from edge_teach.pools.scaling import Scaling
+
+if TYPE_CHECKING:
+    from edge_teach.graphs.metadata import ModelInfo
+
+_FROM_SCHEMA = ("columns", "categories", "label", "first_index", "missing", "fill")
+
+
+def student_info(record: dict[str, Any]) -> ModelInfo:
+    """What the model stores of a run's record. An older one has no markers and no fill."""
+    from edge_teach.graphs.metadata import info_from
+
+    layout = {name: record["schema"].get(name) for name in _FROM_SCHEMA}
+    return info_from({"classes": record["classes"], "loss": record["loss"], **layout})
 
 
 def linear_student(weights: np.ndarray, scaling: Scaling, record: dict[str, Any]) -> bytes:
     from edge_teach.graphs.linear import linear_model
-    from edge_teach.graphs.metadata import ModelInfo
 
-    layout = {name: value for name, value in record["schema"].items() if name != "width"}
-    info = ModelInfo(classes=record["classes"], loss=record["loss"], **layout)
-    return linear_model(np.atleast_2d(weights), scaling.centre, info)
+    info = student_info(record)
+    # A marker of 0 or 1 is not meant for the one-hot features, and those are never -1.
+    one_hot = [
+        title in (info.categories or {}) for title in feature_columns(info.columns or [], info.categories)
+    ]
+    codes = [np.where(one_hot, -1, code) for code in Markers(tuple(info.missing or ())).codes]
+    return linear_model(np.atleast_2d(weights), scaling.centre, info, codes)

@@ -15,9 +15,12 @@ from edge_teach.files import PathLike, write_whole
 from edge_teach.graphs.loading import Compiled, ModelFile
 from edge_teach.pools.batches import Progress
 from edge_teach.pools.pool import Pool
+from edge_teach.pools.subset import labelled_rows, subset
 from edge_teach.report.inference import predictions_csv
 from edge_teach.runtime import Session
-from edge_teach.workflows.feeding import check_output, feed_for, pool_for, run_rows, targets
+from edge_teach.teaching.losses import class_logits
+from edge_teach.workflows.feeding import check_output, feed_for, run_rows, targets
+from edge_teach.workflows.model_pool import pool_for
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,10 @@ class Predictions:
 
     predictions: np.ndarray  # positions in ``classes``, or values
     probabilities: np.ndarray | None  # (rows, classes), if the model's loss gives them
-    labels: np.ndarray | None  # as ``predictions``
+    labels: np.ndarray | None  # as ``predictions``, if every row has one
+    accuracy: float | None  # this and the next: on the rows that have a label
+    rmse: float | None
+    labelled_rows: int
     classes: list[str] | None  # None for a model of values
     files: list[str] | None
     provider: str
@@ -38,20 +44,6 @@ class Predictions:
     inference_energy_j: float | None
     energy_reason: str | None  # why it was not measured
 
-    @property
-    def accuracy(self) -> float | None:
-        return (
-            None
-            if self.labels is None or not self.classes
-            else float(np.mean(self.predictions == self.labels))
-        )
-
-    @property
-    def rmse(self) -> float | None:
-        if self.labels is None or self.classes:
-            return None
-        return float(np.sqrt(np.mean((self.predictions.astype(np.float64) - self.labels) ** 2)))
-
 
 def predict(
     model: PathLike,
@@ -59,6 +51,9 @@ def predict(
     *,
     out: PathLike | None = None,
     label: str | int | None = None,
+    features: Any = None,
+    drop: Any = None,
+    missing: Any = None,
     batch_size: int | None = None,
     provider: str = "auto",
     threads: int | None = None,
@@ -72,7 +67,7 @@ def predict(
     """
     path = check_output(out, (".csv",), [model, rows]) if out else None
     meter, file = open_meter(root), ModelFile(model, **model_options)
-    pool = pool_for(file, rows, label)
+    pool = pool_for(file, rows, label, features=features, drop=drop, missing=missing)
     feed = feed_for(file, pool)
     predictor = file.predictor(feed.row_shape)
     session = Session(predictor.content, provider, threads)
@@ -87,9 +82,12 @@ def predict(
     for warning in timed.measurement.warnings:
         log.warning("%s", warning)
     classes = predictor.info.classes or [str(n) for n in range(predictor.class_count)]
+    predictions, probabilities = _interpret(logits, predictor)
     result = Predictions(
-        *_interpret(logits, predictor),
-        labels=_labels(pool, predictor),
+        predictions,
+        probabilities,
+        *_checked(predictions, pool, predictor),
+        labelled_rows=0 if pool.y is None else int((~pool.unlabelled).sum()),
         classes=None if predictor.is_value else classes,
         files=feed.files,
         provider=session.provider,
@@ -111,16 +109,25 @@ def _interpret(logits: np.ndarray, predictor: Compiled) -> tuple[np.ndarray, np.
     loss = predictor.info.loss
     if predictor.is_value:
         return logits[:, 0], None
-    if predictor.outputs == 1:
-        logits = np.hstack([-logits, logits])
-    if loss == "softmax":
+    logits = class_logits(logits)
+    if loss == "softmax" or (loss == "logistic" and predictor.outputs == 1):
         return logits.argmax(axis=1), softmax(logits, axis=1)
     return logits.argmax(axis=1), expit(logits) if loss == "logistic" else None
 
 
-def _labels(pool: Pool, predictor: Compiled) -> np.ndarray | None:
+def _checked(
+    predictions: np.ndarray, pool: Pool, predictor: Compiled
+) -> tuple[np.ndarray | None, float | None, float | None]:
+    """The labels, the accuracy and the root mean squared error."""
+    if pool.y is None:
+        return None, None, None
+    rows = labelled_rows(pool, np.arange(len(pool)))
     try:
-        return None if pool.y is None else targets(pool, predictor)
+        labels = targets(pool if len(rows) == len(pool) else subset(pool, rows), predictor)
     except EdgeTeachError as error:  # the predictions are right all the same
         log.warning("The predictions cannot be checked. %s", error)
-        return None
+        return None, None, None
+    shown, predictions = labels if len(rows) == len(pool) else None, predictions[rows]
+    if predictor.is_value:
+        return shown, None, float(np.sqrt(np.mean((predictions.astype(np.float64) - labels) ** 2)))
+    return shown, float(np.mean(predictions == labels)), None

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.pools.batches import Progress
 from edge_teach.pools.labels import class_names
 from edge_teach.pools.load import load_pool
-from edge_teach.pools.pool import Pool, Schema
-from edge_teach.pools.scaling import Scaling, features, fit_scaling, no_scaling, squared_norms
-from edge_teach.pools.subset import read_rows, subset
+from edge_teach.pools.pool import Pool, Schema, is_sparse
+from edge_teach.pools.scaling import FEWER, Scaling, fit_scaling, no_scaling, squared_norms
+from edge_teach.pools.scaling import features as matrix_of
 from edge_teach.pools.targets import labels_of
 from edge_teach.teaching.evaluation import Result, evaluate
 from edge_teach.teaching.goal import Goal
@@ -24,8 +25,9 @@ from edge_teach.teaching.losses import choose_loss, encode
 from edge_teach.teaching.methods import method_class
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.step_size import default_lr
-from edge_teach.teaching.teacher import fit_teacher
-from edge_teach.workflows.weights import read_weights
+from edge_teach.teaching.teacher import fit_bytes, fit_teacher
+from edge_teach.workflows.linear_pool import split_pool
+from edge_teach.workflows.weights import read_weights, table_of
 
 log = logging.getLogger(__name__)
 
@@ -85,31 +87,36 @@ def prepare(
     teacher: Any = None,
     student: Any = None,
     label: str | int | None = None,
+    features: Any = None,
+    drop: Any = None,
+    missing: Any = None,
     test: Any = None,
+    by_time: bool = True,
     rows: Any = None,
     raw: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Prepared:
+    """``by_time``: without test rows, a dated table's latest rows are held out."""
     announce = progress or (lambda *_: None)
     announce("Reading the pool", 0, None)
     began = time.perf_counter()
-    pool = load_pool(pool, label=label)
-    test = pool.test if test is None else test
-    chosen = None if rows is None else read_rows(rows, pool)
-    pool = pool if chosen is None else subset(pool, chosen)
+    like = table_of(teacher) or table_of(student)
+    pool = load_pool(pool, label=label, features=features, drop=drop, missing=missing, like=like)
+    pool, test, chosen = split_pool(pool, test, rows, by_time, like)
     labels, name, schema = labels_of(pool), pool.name, pool.schema
     loss, reason, classes = choose_loss(labels, loss)
     outputs = len(classes or ()) if loss == "softmax" else 1
+    _require_room(pool, loss, outputs, raw, fits=teacher is None)
     teacher, student = (
         None if given is None else read_weights(given, role, schema, classes, outputs, not raw)
         for role, given in (("teacher", teacher), ("student", student))
     )
-    held_out = None if test is None else _held_out(load_pool(test, like=schema), loss, classes)
+    held_out = None if test is None else _held_out(test, loss, classes)
     loaded = time.perf_counter()
 
-    x, y = features(pool), encode(labels, loss, classes)
-    del pool  # so that the rows as read are freed once they are scaled
+    x, y = matrix_of(pool), encode(labels, loss, classes)
+    del pool, test  # so that the rows as read are freed once they are scaled
     if np.abs(y).max() > 1e15:
         raise EdgeTeachError(f"{name} has labels beyond ±1e15. Give them in larger units.")
     scaling = no_scaling(x.shape[1]) if raw else fit_scaling(x, y if classes is None else None)
@@ -134,6 +141,17 @@ def prepare(
     )
 
 
+def _require_room(pool: Pool, loss: str, outputs: int, raw: bool, fits: bool) -> None:
+    """For the scaled rows, the scaling, the copies of the weights that a run holds, and any fit."""
+    rows, width, sparse = len(pool), pool.width, is_sparse(pool.x)
+    values = 3 * pool.x.nnz if sparse else rows * width  # with their indices, and joined to the intercept
+    is_ready = raw and (sparse or pool.x.dtype == np.float32)
+    needed = (0 if is_ready else 4 * values) + 40 * (rows + width)
+    needed += max(24 * outputs * width, fit_bytes(rows, width, values, sparse, loss, outputs) if fits else 0)
+    classes = f" in {outputs:,} classes" if outputs > 1 else ""
+    require_memory(needed, f"Teaching from {rows:,} rows of {width:,} features{classes}", FEWER)
+
+
 def _held_out(test: Pool, loss: str, classes: list[str] | None) -> tuple[Any, np.ndarray]:
     labels = labels_of(test)
     if classes is None and labels.dtype.kind not in "iuf":
@@ -147,4 +165,4 @@ def _held_out(test: Pool, loss: str, classes: list[str] | None) -> tuple[Any, np
         )
     if unknown:
         log.warning("%s has classes that the pool lacks (%s). Their rows count as wrong.", test.name, unknown)
-    return features(test), y
+    return matrix_of(test), y

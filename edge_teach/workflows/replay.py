@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edge_teach.energy.meter import open_meter
-from edge_teach.energy.window import window
+from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, sha256_of
 from edge_teach.report.folder import holds_out, write_run
@@ -46,7 +46,7 @@ def replay(
             f"This lesson holds the features of one model, {Path(head['student']).name!r} with SHA-256 "
             f"{head['student_sha256'][:12]}..., and suits no other. Give that file as --student."
         )
-    with window(open_meter(root)) as spent:
+    with Stages(open_meter(root)).measure("replay") as spent, np.errstate(all="ignore"):
         weights = scaling.to_raw(examples.replay())
     if not np.isfinite(weights).all():
         raise EdgeTeachError(f"{lesson} gives weights that are not finite. Save the lesson again.")
@@ -56,7 +56,10 @@ def replay(
         from edge_teach.graphs.head import Head
         from edge_teach.graphs.loading import ModelFile
 
-        model = Head(ModelFile(student).checked(head["row_shape"])).replaced(weights, head["classes"])
+        last = Head(ModelFile(student).checked(head["row_shape"]))
+        if weights.shape[1] != last.width + 1:
+            raise EdgeTeachError(f"{lesson} does not fit the last layer of {student}. Save the lesson again.")
+        model = last.replaced(weights, head["classes"])
     weights = weights if len(weights) > 1 else weights[0]
     steps = int(examples.steps.max(initial=0))
     result = Replayed(steps, len(examples.y), spent.duration_s, spent.energy_j, spent.reason, weights, model)

@@ -15,7 +15,8 @@ from edge_teach.workflows.weights import read_weights
 class Stepper:
     """Picks rows for a student that steps on the features as they are: w ← w − lr · ∂ℓ/∂w.
 
-    The keywords mean what they do in ``teach``, with ``raw=True``.
+    The keywords mean what they do in ``teach``, with ``raw=True``. No rows are held out.
+    ``schema`` names a table's features, and its ``fill`` is what the student must put in their gaps.
     """
 
     def __init__(
@@ -26,17 +27,24 @@ class Stepper:
         loss: str | None = None,
         teacher: Any = None,
         label: str | int | None = None,
+        features: Any = None,
+        drop: Any = None,
+        missing: Any = None,
         lr: float | None = None,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
         check_options(method, lr, seed, threads)
-        prepared = prepare(pool, loss=loss, teacher=teacher, label=label, raw=True, threads=threads)
+        table: dict[str, Any] = {"label": label, "features": features, "drop": drop, "missing": missing}
+        prepared = prepare(
+            pool, loss=loss, teacher=teacher, **table, by_time=False, raw=True, threads=threads
+        )
         problem = prepared.problem(method, lr)
         with blas_threads(threads):
             self._loop = Loop(problem, method, seed)
         self._expected = prepared.schema, prepared.classes, len(problem.teacher)
         self.loss, self.lr, self.classes = problem.loss, problem.lr, prepared.classes
+        self.schema, self._numbers = prepared.schema, prepared.numbers
         self.teacher: np.ndarray = prepared.raw(problem.teacher)
 
     def pick(self, weights: Any) -> int | None:
@@ -44,4 +52,6 @@ class Stepper:
         self._loop.move_to(read_weights(weights, "student", *self._expected, intercept=False))
         before = self._loop.steps
         self._loop.advance(1)
-        return self._loop.last_row if self._loop.steps > before else None
+        if self._loop.steps == before:
+            return None
+        return self._loop.last_row if self._numbers is None else int(self._numbers[self._loop.last_row])

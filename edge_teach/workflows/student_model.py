@@ -17,6 +17,7 @@ from edge_teach.pools.labels import class_names, class_positions
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, labels_of
 from edge_teach.runtime import Session
+from edge_teach.teaching.losses import check_classes
 from edge_teach.workflows.feeding import feed_for, run_rows
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ class StudentModel:
             may_be_the_same = present.names is None and len(found) == present.count
             if may_be_the_same or (y.dtype.kind == "f" and (y % 1).any()):
                 raise
+            check_classes(len(found), len(y))
             return Classes(found, len(found), are_new=True)
         if len(found) < present.count:
             message = "The pool has only %d of the student's %d classes. It will unlearn the others."

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import logging
 import numbers
-import os
-from pathlib import Path
 from typing import Any, Sequence
 
 from edge_teach.energy.meter import open_meter
@@ -19,6 +17,7 @@ from edge_teach.teaching.threads import blas_threads
 from edge_teach.workflows.prepare import Prepared, check_options, prepare
 from edge_teach.workflows.taught import Taught
 from edge_teach.workflows.teach_loop import teach_prepared
+from edge_teach.workflows.weights import is_onnx
 
 log = logging.getLogger(__name__)
 MOST_BATCH = 4096
@@ -33,6 +32,9 @@ def teach(
     teacher: Any = None,
     student: Any = None,
     label: str | int | None = None,
+    features: str | Sequence[str | int] | None = None,
+    drop: str | Sequence[str | int] | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
     test: Any = None,
     rows: Any = None,
     keep: float | None = None,
@@ -70,7 +72,7 @@ def teach(
     is_head = _is_network(student) or _is_network(teacher)
     _only_for("an ONNX --student", is_head, keep=keep, targets=targets, provider=provider)
     _only_for("a linear student", not is_head, loss=loss, raw=raw or None)
-    if is_head and not (_is_onnx(student) and (teacher is None or _is_onnx(teacher))):
+    if is_head and not (is_onnx(student) and (teacher is None or is_onnx(teacher))):
         raise EdgeTeachError("An ONNX network goes with another: give both --student and --teacher as .onnx.")
     stages = Stages(open_meter(root, board, rails, calibration))
 
@@ -89,16 +91,17 @@ def teach(
                 **options,
             )
 
+    table: dict[str, Any] = {"label": label, "features": features, "drop": drop, "missing": missing}
     if is_head:
         from edge_teach.workflows.teach_head import HeadOptions, teach_head
 
         settings = HeadOptions(
-            student, teacher, label, test, rows, keep, targets or "labels", method == "nimt",
+            student, teacher, table, test, rows, keep, targets or "labels", method == "nimt",
             provider or "auto", threads, seed, progress,
         )  # fmt: skip
         taught = teach_head(pool, settings, stages, run)
     else:
-        given = {"loss": loss, "teacher": teacher, "student": student, "label": label, "test": test}
+        given = {"loss": loss, "teacher": teacher, "student": student, "test": test, **table}
         taught = run(prepare(pool, **given, rows=rows, raw=raw, threads=threads, progress=progress))
     if taught.got_worse:
         log.warning("The student got worse on the held-out rows. Keep the present one.")
@@ -115,13 +118,9 @@ def _only_for(owner: str, applies: bool, **options: Any) -> dict[str, Any]:
     return given
 
 
-def _is_onnx(source: Any) -> bool:
-    return isinstance(source, (str, os.PathLike)) and Path(source).suffix.lower() == ".onnx"
-
-
 def _is_network(source: Any) -> bool:
     """A linear student's file is not: it stands for its weights."""
-    if not _is_onnx(source):
+    if not is_onnx(source):
         return False
     from edge_teach.graphs.linear import is_linear
     from edge_teach.graphs.reading import read_model

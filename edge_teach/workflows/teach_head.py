@@ -12,26 +12,32 @@ from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.loading import ModelFile
+from edge_teach.limits import require_memory
 from edge_teach.pools.batches import Progress
+from edge_teach.pools.dates import FEWEST_ROWS, HELD_OUT_SHARE, latest
+from edge_teach.pools.gaps import filled
 from edge_teach.pools.labels import class_positions
-from edge_teach.pools.load import load_pool
-from edge_teach.pools.pool import Pool
-from edge_teach.pools.scaling import Scaling, fit_scaling, squared_norms
-from edge_teach.pools.subset import read_rows, subset
+from edge_teach.pools.load import load_test
+from edge_teach.pools.pool import Pool, Schema
+from edge_teach.pools.scaling import FEWER, Scaling, fit_scaling, squared_norms
+from edge_teach.pools.subset import labelled, labelled_rows, read_rows, subset
 from edge_teach.pools.targets import labels_of
+from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.head_fit import fit_head
+from edge_teach.teaching.losses import class_logits
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.step_size import default_lr
 from edge_teach.teaching.threads import blas_threads
-from edge_teach.workflows.feeding import feed_for, pool_for
+from edge_teach.workflows.feeding import feed_for
+from edge_teach.workflows.model_pool import pool_for
 from edge_teach.workflows.prepare import Prepared
 from edge_teach.workflows.student_model import Classes, StudentModel
 from edge_teach.workflows.taught import HeadRun, HeldOut, Taught
 from edge_teach.workflows.teacher_model import TeacherModel
 
 log = logging.getLogger(__name__)
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_ROWS = 0.2, 5000, 10
+_MOST_HELD_OUT = 5000
 _STEPS, _WAY_LEFT = 10_000, 0.3  # a head is as accurate as its aim long before it arrives there
 
 
@@ -39,7 +45,7 @@ _STEPS, _WAY_LEFT = 10_000, 0.3  # a head is as accurate as its aim long before 
 class HeadOptions:
     student: PathLike
     teacher: PathLike | None
-    label: str | int | None
+    table: dict[str, Any]  # label, features, drop and missing
     test: Any
     rows: Any
     keep: float | None
@@ -51,70 +57,117 @@ class HeadOptions:
     progress: Progress | None
 
 
+@dataclass(eq=False)
+class _Rows:
+    """The rows on their way down the chain."""
+
+    pool: Pool  # to teach from
+    numbers: np.ndarray  # theirs in the user's pool
+    held: Pool
+    is_split: bool  # the held-out rows come from the user's pool
+    schema: Schema
+    said: np.ndarray | None = None  # the teacher's probabilities for the pool, once they are known
+    evidence: Evidence | None = None  # for selecting, if the same pass gave it
+
+
 def teach_head(
     source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepared, Goal], Taught]
 ) -> Taught:
     """``run`` is the loop. It takes the goal for when the user gave none."""
     with stages.measure("read") as reading:
         file = ModelFile(o.student)
-        whole = pool_for(file, source, o.label)
+        whole = pool_for(file, source, **o.table)
         student = StudentModel(file, feed_for(file, whole).row_shape)
-        teacher = _teacher(whole, file, o)
-        is_table = whole.schema.columns or whole.schema.first_index is not None
-        test = whole.test if o.test is None else load_pool(o.test, like=whole.schema if is_table else None)
-        numbers, held = _split(whole, test, o)
-        pool, provider = subset(whole, numbers), student.load(o.provider, o.threads)
-    offered, is_labelled, has_answers, said = len(pool), pool.y is not None, held.y is not None, None
+        teacher, rows = _teacher(whole, file, o), _split(whole, o)
+        provider = student.load(o.provider, o.threads)
+    offered, is_labelled, has_answers = len(rows.pool), whole.y is not None, rows.held.y is not None
 
     with stages.measure("held-out features"):
-        held_x, held_logits = student.features(held, o.progress)
+        held_x, held_logits = student.features(rows.held, o.progress)
     if teacher and not is_labelled:
         with stages.measure("label"):
-            said = teacher.probabilities(pool)
-            teacher.refuse_collapse(said, _best(held_logits))
-            pool = teacher.labelled(pool, said)
-            held = held if has_answers else teacher.labelled(held, teacher.probabilities(held))
-    classes = student.classes_for(pool)
-    answers = classes.positions(held)
-    if (answers < 0).mean() > 0.5:
-        raise EdgeTeachError(f"Most labels of {held.name} are not classes of the pool. Label both alike.")
-
+            _label(rows, teacher, _best(held_logits), selects=o.keep is not None)
+    classes = student.classes_for(rows.pool)
+    if (classes.positions(rows.held) < 0).mean() > 0.5:
+        raise EdgeTeachError(
+            f"Most labels of {rows.held.name} are not classes of the pool. Label both alike."
+        )
     if teacher and o.keep is not None:
         with stages.measure("score and select"):
-            kept, said = teacher.select(pool, o.keep, o.seed)
-            numbers, pool = numbers[kept], subset(pool, kept)
+            kept, rows.said = teacher.select(rows.pool, rows.evidence, o.keep, o.seed)
+            rows.numbers, rows.pool, rows.evidence = rows.numbers[kept], subset(rows.pool, kept), None
+
+    prepared = _prepared(rows, student, teacher, classes, o, stages, reading.duration_s or 0.0)
+    way = np.linalg.norm(prepared.base.teacher - prepared.base.start) / np.linalg.norm(prepared.base.teacher)
+    taught = run(prepared, Goal(_STEPS, float(f"{_WAY_LEFT * way:.2g}")))
+
+    with stages.measure("check"):
+        before = _before(student.classes, classes, rows.held, _best(held_logits))
+        after, direct = (
+            float(np.mean(_best(held_x @ w[:, :-1].T + w[:, -1]) == classes.positions(rows.held)))
+            for w in map(np.atleast_2d, (taught.weights, taught.teacher_weights))
+        )
+        taught.model = student.head.replaced(np.atleast_2d(taught.weights), classes.names)
+    measure, origin = "accuracy" if has_answers else "agreement", "split" if rows.is_split else "test"
+    taught.held_out = HeldOut(measure, origin, len(rows.held), before, after, direct)
+    _describe(taught, student, classes, o, is_labelled, offered, provider)
+    return taught
+
+
+def _label(rows: _Rows, teacher: TeacherModel, students: np.ndarray, selects: bool) -> None:
+    """Take the teacher's predictions for the labels that are lacking."""
+    if selects:
+        rows.said, rows.evidence = teacher.own_evidence(rows.pool)
+    else:
+        rows.said = teacher.probabilities(rows.pool)
+    teacher.refuse_collapse(rows.said, students)
+    rows.pool = teacher.labelled(rows.pool, rows.said)
+    if rows.held.y is None:
+        rows.held = teacher.labelled(rows.held, teacher.probabilities(rows.held))
+
+
+def _prepared(
+    rows: _Rows,
+    student: StudentModel,
+    teacher: TeacherModel | None,
+    classes: Classes,
+    o: HeadOptions,
+    stages: Stages,
+    load_s: float,
+) -> Prepared:
+    """Take the kept rows' features, and fit the head that the student is taught toward."""
+    pool, width = rows.pool, student.head.width
+    job = f"Fitting a head of {width:,} features and {classes.count:,} classes to {len(pool):,} rows"
+    require_memory(len(pool) * (8 * width + 28 * classes.count) + 300 * width * classes.count, job, FEWER)
     positions, theirs = classes.positions(pool), None
     if teacher and (o.compares or o.targets == "teacher"):
         with stages.measure("teacher's outputs"):
-            theirs = teacher.for_student(pool, said, positions, classes.count)
+            theirs = teacher.for_student(pool, rows.said, positions, classes.count)
     with stages.measure("features"):
         x, logits = student.features(pool, o.progress)
     with stages.measure("fit") as fitting, blas_threads(o.threads):
         wanted = theirs if o.targets == "teacher" else positions[:, None] == np.arange(classes.count)
         problem, scaling = _pose(x, np.asarray(wanted), student.first_weights(classes, x, logits), theirs)
-
-    shown = classes.names or [str(n) for n in range(classes.count)]
-    times = reading.duration_s or 0.0, 0.0, fitting.duration_s
-    prepared = Prepared(
-        problem, whole.name, whole.schema, scaling, shown, "the student's", None, *times, numbers
+    shown, times = classes.names or [str(n) for n in range(classes.count)], (load_s, 0.0, fitting.duration_s)
+    return Prepared(
+        problem, pool.name, rows.schema, scaling, shown, "the student's", None, *times, rows.numbers
     )
-    way = np.linalg.norm(problem.teacher - problem.start) / np.linalg.norm(problem.teacher)
-    taught = run(prepared, Goal(_STEPS, float(f"{_WAY_LEFT * way:.2g}")))
 
-    with stages.measure("check"):
-        before = _before(student.classes, classes, held, _best(held_logits))
-        after, direct = (
-            float(np.mean(_best(held_x @ w[:, :-1].T + w[:, -1]) == answers))
-            for w in map(np.atleast_2d, (taught.weights, taught.teacher_weights))
-        )
-        taught.model = student.head.replaced(np.atleast_2d(taught.weights), classes.names)
+
+def _describe(
+    taught: Taught,
+    student: StudentModel,
+    classes: Classes,
+    o: HeadOptions,
+    is_labelled: bool,
+    offered: int,
+    provider: str,
+) -> None:
     if not is_labelled or o.targets == "teacher":  # the steps' labels were the teacher's
         taught.pool = replace(taught.pool, accuracy=None)
         taught.teacher = replace(taught.teacher, pool=replace(taught.teacher.pool, accuracy=None))
-    measure, origin = "accuracy" if has_answers else "agreement", "split" if test is None else "test"
-    taught.held_out = HeldOut(measure, origin, len(held), before, after, direct)
     taught.head = HeadRun(
-        student=str(file.path),
+        student=str(student.file.path),
         student_sha256=student.digest,
         row_shape=student.row_shape,
         features=student.head.width,
@@ -126,7 +179,6 @@ def teach_head(
         offered_rows=offered,
         provider=provider,
     )
-    return taught
 
 
 def _teacher(pool: Pool, student: ModelFile, o: HeadOptions) -> TeacherModel | None:
@@ -152,18 +204,29 @@ def _teacher(pool: Pool, student: ModelFile, o: HeadOptions) -> TeacherModel | N
     return TeacherModel(file, o.provider, o.threads, o.progress)
 
 
-def _split(pool: Pool, test: Pool | None, o: HeadOptions) -> tuple[np.ndarray, Pool]:
-    """The numbers of the rows to teach from, and the held-out pool, which is drawn before any selecting."""
-    numbers = np.arange(len(pool)) if o.rows is None else read_rows(o.rows, pool)
+def _split(whole: Pool, o: HeadOptions) -> _Rows:
+    """The held-out rows are set aside before any selecting: a dated table's latest, or else a random draw."""
+    offered = read_rows(o.rows, whole)
+    numbers = labelled_rows(whole, offered)
+    schema, test = replace(whole.schema, unlabelled=len(offered) - len(numbers)), whole.test
+    if o.test is not None:
+        is_table = schema.columns or schema.first_index is not None
+        test = filled(load_test(o.test, like=schema if is_table else None), schema.fill)
     if test is not None:
-        if pool.y is not None:
+        test = labelled(test)
+        if whole.y is not None:
             labels_of(test)
-        return numbers, test
-    if len(numbers) < _FEWEST_ROWS:
-        raise EdgeTeachError(f"{pool.name} has too few rows to hold some out. Give more, or --test.")
-    count = min(round(_HELD_OUT_SHARE * len(numbers)), _MOST_HELD_OUT)
-    held = np.sort(np.random.default_rng(o.seed).choice(np.unique(numbers), count, replace=False))
-    return numbers[~np.isin(numbers, held)], subset(pool, held)
+        return _Rows(subset(whole, numbers), numbers, test, False, schema)
+    distinct = np.unique(numbers)
+    if len(distinct) < FEWEST_ROWS:
+        raise EdgeTeachError(f"{whole.name} has too few rows to hold some out. Give more, or --test.")
+    share = min(HELD_OUT_SHARE, _MOST_HELD_OUT / len(distinct))
+    if found := latest(whole, distinct, share):
+        held, schema = distinct[found[0]], replace(schema, time_split=found[1])
+    else:
+        held = np.sort(np.random.default_rng(o.seed).choice(distinct, round(share * len(distinct)), False))
+    numbers = numbers[~np.isin(numbers, held)]
+    return _Rows(subset(whole, numbers), numbers, subset(whole, held), True, schema)
 
 
 def _pose(
@@ -182,7 +245,7 @@ def _pose(
 
 
 def _best(logits: np.ndarray) -> np.ndarray:
-    return logits.argmax(axis=1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.int64)
+    return class_logits(logits).argmax(axis=1)
 
 
 def _before(old: Classes, new: Classes, held: Pool, predicted: np.ndarray) -> float | None:

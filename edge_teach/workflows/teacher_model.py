@@ -12,9 +12,13 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.pools.batches import Progress
 from edge_teach.pools.pool import Pool
+from edge_teach.pools.scaling import squared_norms
 from edge_teach.pools.targets import label_positions
 from edge_teach.runtime import Session
+from edge_teach.selection.evidence import Evidence
+from edge_teach.teaching.losses import class_logits
 from edge_teach.workflows.feeding import feed_for, run_rows
+from edge_teach.workflows.score import score
 from edge_teach.workflows.select import select
 
 _LEAST_SPREAD = 0.7  # of the classes that a sound teacher's predictions would spread over
@@ -27,24 +31,52 @@ class TeacherModel:
     threads: int | None
     progress: Progress | None
 
-    def probabilities(self, pool: Pool) -> np.ndarray:
-        feed = feed_for(self.file, pool)
-        predictor = self.file.predictor(feed.row_shape)
-        if predictor.is_value:
-            raise EdgeTeachError(f"{self.file.path} predicts a value. Give a teacher that predicts classes.")
-        session = Session(predictor.content, self.provider, self.threads)
-        (logits,) = run_rows(predictor, session, feed, "Asking the teacher", self.progress)
-        return special.softmax(logits if logits.shape[1] > 1 else np.hstack([0 * logits, logits]), axis=1)
-
-    def select(self, pool: Pool, keep: float, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """The rows kept, and their probabilities over the teacher's classes, from its head as refitted."""
-        running: dict[str, Any] = {
+    @property
+    def _running(self) -> dict[str, Any]:
+        """The last layer's gradient costs one forward pass, and any operator may come before it."""
+        return {
+            "layers": "last",
             "provider": self.provider,
             "threads": self.threads,
             "progress": self.progress,
         }
-        # The last layer's gradient costs one forward pass, and any operator may come before it.
-        chosen = select(pool, teacher=self.file.path, keep=keep, layers="last", seed=seed, **running)
+
+    def _predicts_a_value(self) -> EdgeTeachError:
+        return EdgeTeachError(f"{self.file.path} predicts a value. Give a teacher that predicts classes.")
+
+    def probabilities(self, pool: Pool) -> np.ndarray:
+        feed = feed_for(self.file, pool)
+        predictor = self.file.predictor(feed.row_shape)
+        if predictor.is_value:
+            raise self._predicts_a_value()
+        session = Session(predictor.content, self.provider, self.threads)
+        (logits,) = run_rows(predictor, session, feed, "Asking the teacher", self.progress)
+        return special.softmax(class_logits(logits), axis=1)
+
+    def own_evidence(self, pool: Pool) -> tuple[np.ndarray, Evidence]:
+        """In one pass over a pool without labels: its probabilities, and scores for its own predictions."""
+        some_labels = self.labelled(pool, np.ones((len(pool), 1)))
+        found = score(some_labels, teacher=self.file.path, logits=True, features=True, **self._running)
+        if found.label_names is None:
+            raise self._predicts_a_value()
+        assert found.logits is not None and found.features is not None
+        probabilities = special.softmax(class_logits(found.logits), axis=1)
+        best = probabilities.argmax(axis=1)
+        # The last layer's gradient is the outer product of the errors and the features with the bias's 1.
+        errors = np.linalg.norm(probabilities - (best[:, None] == np.arange(probabilities.shape[1])), axis=1)
+        scores = errors * np.sqrt(squared_norms(found.features) + 1)
+        return probabilities, replace(found.evidence(), scores=scores, labels=best)
+
+    def select(
+        self, pool: Pool, evidence: Evidence | None, keep: float, seed: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows kept, and their probabilities over the teacher's classes, from its head as refitted."""
+        if evidence is None:
+            chosen = select(pool, teacher=self.file.path, keep=keep, seed=seed, **self._running)
+        else:
+            chosen = select(
+                scores=evidence, keep=keep, seed=seed, threads=self.threads, progress=self.progress
+            )
         return chosen.rows, None if chosen.probabilities is None else chosen.probabilities[chosen.rows]
 
     def labelled(self, pool: Pool, probabilities: np.ndarray) -> Pool:

@@ -9,7 +9,23 @@ from typing import Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.binary import read_array
 from edge_teach.pools.pool import Schema
+
+
+def is_onnx(source: Any) -> bool:
+    return isinstance(source, (str, os.PathLike)) and Path(source).suffix.lower() == ".onnx"
+
+
+def table_of(source: Any) -> Schema | None:
+    """How the table was read that taught this student.onnx, if it is one."""
+    if not is_onnx(source):
+        return None
+    from edge_teach.graphs.linear import read_linear
+
+    weights, info = read_linear(Path(source))
+    stored = info.columns, info.categories, info.label, None, info.missing, info.fill
+    return Schema(weights.shape[1] - 1, *stored) if info.columns else None
 
 
 def read_weights(
@@ -39,14 +55,8 @@ def read_weights(
 
 
 def _read_file(path: Path, schema: Schema, classes: list[str] | None, intercept: bool) -> np.ndarray:
-    if not path.is_file():
-        raise EdgeTeachError(f"There is no file {path}. Give weights as a .npy file or a student.onnx.")
-    if path.suffix.lower() != ".onnx":
-        try:
-            with path.open("rb") as file:
-                return np.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, EOFError):
-            raise EdgeTeachError(f"{path} is not an array of numbers. Save it with numpy.save.") from None
+    if not is_onnx(path):
+        return read_array(path, "Give weights as a .npy file from numpy.save, or a student.onnx.")
 
     from edge_teach.graphs.linear import read_linear
 

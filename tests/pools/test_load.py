@@ -69,7 +69,7 @@ def test_a_second_table_is_matched_by_column_name(read):
         ("", "is empty"),
         ("a,b\n", "no rows"),
         (CLEAN + "10.25,20.5,Total\n", "line 6: 'Total'"),
-        (CLEAN.replace("-3.25", ""), "line 3, column 'width' is empty"),
+        (CLEAN.replace("-3.25,", ""), "line 3 has 2 of the 3 fields"),
         (CLEAN.replace("-3.25", "3 cm"), "line 3, column 'width': '3 cm'"),
         (CLEAN.replace("-3.25", "inf"), "line 3, column 'width': 'inf'"),
         (CLEAN.replace("dog", "dog,9"), "line 3"),
@@ -151,8 +151,8 @@ def test_data_frames():
     for source in frame.assign(kind=pd.Categorical(Y)), (frame, pd.Series(Y)):
         pool = load_pool(source)
         assert (pool.x.tolist(), pool.y.tolist()) == (X, Y)
-    with pytest.raises(EdgeTeachError, match=r"Row 1 .* missing"):
-        load_pool((frame, pd.Series(["cat", None, "cat", "dog"])))
+    pool = load_pool((frame, pd.Series(["cat", None, "cat", "dog"])))
+    assert pool.unlabelled.tolist() == [False, True, False, False]
 
 
 def test_whole_numbers_are_classes_only_when_they_look_it():

@@ -142,10 +142,10 @@ def with_value(value):
 @pytest.mark.parametrize(
     ("pool", "options", "message"),
     [
-        (with_value(np.inf), {}, "Row 17 .* inf in feature 2"),
-        (with_value(np.nan), {}, "Row 17 .* nan in feature 2"),
-        (with_value(1e200), {}, "Row 17"),
-        ((sparse.csr_matrix(np.diag([1, 2, 3, np.inf])), [0, 1, 0, 1]), {}, "Row 3 .* feature 3"),
+        (with_value(np.inf), {}, "row 17 .* inf in feature 2"),
+        (with_value(np.nan), {}, "row 17 .* nan in feature 2"),
+        (with_value(1e200), {}, "row 17"),
+        ((sparse.csr_matrix(np.diag([1, 2, 3, np.inf])), [0, 1, 0, 1]), {}, "row 3 .* feature 3"),
         ((X, np.ones(150)), {}, "one class"),
         ((X[:0], NAMES[:0]), {}, "empty"),
         ((X, NAMES[:9]), {}, "one label a row"),

@@ -1,0 +1,163 @@
+"""Columns of dates and times, and the latest rows of a table that has them."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.cells import GAP_WORDS, Column
+from edge_teach.pools.pool import Pool, TimeSplit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HELD_OUT_SHARE, FEWEST_ROWS = 0.2, 10
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY = (
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}[-/]\d\d(?![-/\d])"
+    rf"|(?:\d{{1,2}}[- /.]+{_MONTH}|{_MONTH}[- /.]+\d{{1,2}})[- /.,]+\d{{2,4}}"
+)
+_CLOCK = r"\d{1,2}(?::\d\d|\.\d\d\.\d\d)[\d:.,]*(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?))?"
+_MOMENT = re.compile(rf"(?:[a-z]{{3,9}},? (?=\d+ [a-z]|[a-z]))?({_DAY})?[ t,_]*({_CLOCK})?", re.IGNORECASE)
+_ORDERS = [["%Y-%m-%d"], ["%Y-%m"], ["%d-%m-%Y", "%m-%d-%Y"], ["%d-%m-%y", "%m-%d-%y"], ["%y-%m-%d"]]
+_DATE_TITLE = re.compile(r"(?:.*[\W_])?(date|datetime|timestamp|time)(?:[\W_].*)?", re.IGNORECASE)
+_REMEDY = "Write dates as 2024-01-31, or give --test, or --drop that column to teach from every row."
+
+
+def holds_dates(column: Column) -> bool:
+    """Or times of day. Numbers count under such a title: 20240131, a spreadsheet's days, or Unix time."""
+    if column.values.dtype.kind == "M":
+        return True
+    if column.is_numeric:
+        title = _DATE_TITLE.fullmatch(column.title)
+        return bool(title and column.values.min() > (1e9 if title[1].lower() == "time" else 1e4))
+    return sum(any(_parts(text)) for text in column.sample) > 0.9 * len(column.sample)
+
+
+def latest(pool: Pool, rows: np.ndarray, share: float) -> tuple[np.ndarray, TimeSplit] | None:
+    """Which of these rows are the latest. Rows of one moment stay together, and undated ones are early."""
+    found = None if pool.dates is None or len(rows) < FEWEST_ROWS else _moments(pool.dates, pool)
+    if found is None:
+        return None
+    title, moments = found[0], found[1][rows]
+    values, counts = np.unique(moments[~np.isnan(moments)], return_counts=True)
+    if len(values) < 2:
+        return None
+    since = values[1 + np.abs(counts.cumsum()[:-1] / counts.sum() - (1 - share)).argmin()]
+    held, first = moments >= since, rows[(moments == since).argmax()]
+    return held, TimeSplit(title, int(held.sum()), " ".join(map(str, _written(pool.dates, title, first))))
+
+
+def _written(dates: pd.DataFrame, title: str, row: int) -> list[Any]:
+    clock = _clock_column(dates, title)
+    return [dates[name].iloc[row] for name in ([title, clock] if clock else [title])]
+
+
+def _parts(text: str) -> tuple[str, str]:
+    """The day and the time of day. 18.00.00 is no day."""
+    match = _MOMENT.fullmatch(text)
+    return (match[1] or "", match[2] or "") if match else ("", "")
+
+
+def _texts(values: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's position among the distinct cells, and those. The last of them is the empty cell."""
+    positions, cells = values.factorize()
+    texts = (str(cell).strip() for cell in cells.tolist())
+    return positions, [*("" if text.casefold() in GAP_WORDS else text for text in texts), ""]
+
+
+def _is_clock(values: pd.Series) -> bool:
+    if values.dtype.kind in "iufM":
+        return False
+    texts = [str(cell).strip() for cell in values.dropna().iloc[:: len(values) // 200 + 1]]
+    no_days = (
+        re.fullmatch(r"00\.\d\d\.\d\d|\d+\.00\.\d\d|\d+\.[4-5]\d\.\d\d|\d+:.*", text) for text in texts
+    )
+    return any(no_days) and sum(bool(re.fullmatch(_CLOCK, t, re.IGNORECASE)) for t in texts) > len(texts) / 2
+
+
+def _clock_column(dates: pd.DataFrame, title: str) -> str | None:
+    """The times of day, where they stand beside the dates."""
+    return next((name for name in dates if name != title and _is_clock(dates[name])), None)
+
+
+def _moments(dates: pd.DataFrame, pool: Pool) -> tuple[str, np.ndarray] | None:
+    """The first column of dates, and a number for each row that rises with time."""
+    title = next((name for name in dates if not _is_clock(dates[name])), None)
+    if title is None:
+        return None
+    values, clock = dates[title], _clock_column(dates, title)
+    if values.dtype.kind in "iuf":
+        readings = [values.to_numpy(float, na_value=np.nan)]
+    else:
+        readings = [_seconds(values)] if values.dtype.kind == "M" else _readings(values, pool)
+    if clock:
+        positions, texts = _texts(dates[clock])
+        day = 86400 if values.dtype.kind in "iuf" else 1
+        readings = [each * day + np.nan_to_num(_clock_seconds(texts))[positions] for each in readings]
+    return title, _chosen(readings, values, pool)
+
+
+def _seconds(moments: Any) -> np.ndarray:
+    import pandas as pd
+
+    moments = pd.DatetimeIndex(moments).values.astype("M8[us]")  # in UTC, where they have a zone
+    return np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / 1e6)
+
+
+def _parsed(texts: list[str], form: str) -> np.ndarray:
+    import pandas as pd
+
+    return _seconds(pd.to_datetime(np.array(texts, object), format=form, errors="coerce", utc=True))
+
+
+def _clock_seconds(texts: list[str]) -> np.ndarray:
+    colons = (re.sub(r"^(\d+)\.(\d+)\.", r"\1:\2:", text).replace(",", ".") for text in texts)
+    return _parsed([f"1970-01-01 {text}" for text in colons], "mixed")
+
+
+def _readings(values: pd.Series, pool: Pool) -> list[np.ndarray]:
+    """Seconds for each row: twice, if the day may come before or after the month."""
+    import pandas as pd
+
+    positions, texts = _texts(values)
+    filled = np.array([bool(text) for text in texts])
+    iso = _parsed(texts, "ISO8601")
+    if not np.isnan(iso[filled]).any():
+        return [iso[positions]]
+    (at_day, days), (at_clock, clocks) = (pd.factorize(np.array(p, object)) for p in zip(*map(_parts, texts)))
+    clock = _clock_seconds(list(clocks))[at_clock]
+    if any(re.search("[a-z]", day, re.IGNORECASE) for day in days):
+        tried = [[_parsed(list(days), "mixed")]]
+    else:
+        tried = [[_parsed([re.sub("[/.]", "-", d) for d in days], form) for form in pair] for pair in _ORDERS]
+    readings = [[each[at_day] + clock for each in group] for group in tried]
+    for group in readings:
+        if whole := [each[positions] for each in group if not np.isnan(each[filled]).any()]:
+            return whole
+    row = min((np.isnan(each) & filled for group in readings for each in group), key=np.sum)[
+        positions
+    ].argmax()
+    raise EdgeTeachError(
+        f"{pool.place(row)}, column {values.name!r}: {texts[positions[row]][:60]!r} is not a date like the "
+        f"others, so the table cannot be split by time. {_REMEDY}"
+    )
+
+
+def _chosen(readings: list[np.ndarray], values: pd.Series, pool: Pool) -> np.ndarray:
+    """Day first or month first: either if they sort the rows alike, or the one that the file is sorted by."""
+    dated = ~np.isnan(readings[0])
+    ranks = [np.unique(each[dated], return_inverse=True)[1] for each in readings]
+    if np.array_equal(ranks[0], ranks[-1]):
+        return readings[0]
+    for each, steps in zip(readings, map(np.diff, ranks)):
+        if (steps >= 0).all() or (steps <= 0).all():
+            return each
+    row = ((readings[0] != readings[1]) & dated).argmax()
+    raise EdgeTeachError(
+        f"{pool.place(row)}, column {values.name!r}: in {str(values.iloc[row])!r} the day or the month may "
+        f"come first, so the table cannot be split by time. {_REMEDY}"
+    )

@@ -1,0 +1,45 @@
+"""Missing values in a table's features, and what stands in for them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Sequence
+
+import numpy as np
+
+from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.pool import Pool
+from edge_teach.pools.scaling import chunks
+
+
+def feature_columns(columns: list[str], categories: dict[str, list[str]] | None) -> list[str]:
+    """The column that each feature comes from."""
+    return [title for title in columns for _ in (categories or {}).get(title, [0])]
+
+
+def column_means(x: np.ndarray) -> list[float]:
+    """Of the values that are there, as float32 holds them. A column with none gets 0."""
+    sums, counts = np.zeros(x.shape[1]), np.zeros(x.shape[1])
+    for part in chunks(x):
+        there = np.isfinite(x[part])
+        sums += np.where(there, x[part], 0).sum(axis=0, dtype=np.float64)
+        counts += there.sum(axis=0)
+    return (sums / np.maximum(counts, 1)).astype(np.float32).tolist()
+
+
+def filled(pool: Pool, fill: Sequence[float] | None) -> Pool:
+    """With no ``fill``, a table must have no gaps among its numbers."""
+    x, schema = pool.x, pool.schema
+    if fill is None:
+        if schema.gaps and schema.columns and np.isnan(x).any():
+            row, feature = np.unravel_index(np.isnan(x).argmax(), x.shape)
+            title = feature_columns(schema.columns, schema.categories)[feature]
+            raise EdgeTeachError(
+                f"{pool.place(int(row))}, column {title!r} has no value, and the model does not say what "
+                "stands in for one. Fill it, or remove the row."
+            )
+        return pool
+    is_matrix = isinstance(x, np.ndarray) and x.shape[1:] == (len(fill),)
+    if is_matrix and x.dtype.kind == "f" and np.isnan(x.min()):
+        x = np.where(np.isnan(x), np.array(fill, x.dtype), x)
+    return replace(pool, x=x, schema=replace(schema, fill=list(fill)))
