@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,8 @@ NO_CODES = "none"  # as a marker, it says that what looks like a code is data
 # Among numbers these are gaps. Among words they may be values, and "-" and "none" often are.
 _DOUBTFUL_WORDS = frozenset(["?", "na", "n/a", "#n/a", "<na>", "nan", "null"])
 GAP_WORDS = _DOUBTFUL_WORDS | {"", "-", "–", "—", "--", "none"}
-_DRESS = str.maketrans({"−": "-", **dict.fromkeys("$€£¥'’\xa0\u202f\u2009")})
+_DRESS = str.maketrans({"−": "-", **dict.fromkeys("$€£¥'’")})
+_DEBIT = re.compile(r"\((.+)\)|(.+)-")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d) (?=\d{3}(?!\d))")
 _STYLES = {
     decimal: re.compile(
@@ -33,8 +35,10 @@ _WELL_KNOWN_CODE = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?|-?3276[78]|65535")
 
 
 def number(text: str, decimal: str) -> float | None:
-    """With this decimal mark, and as a spreadsheet shows it: 1,234.5 or $12 or 50%."""
-    text = _SPACED_THOUSANDS.sub("", text.translate(_DRESS)).strip()
+    """With this decimal mark, and as a spreadsheet shows it: 1,234.5 or $12 or 50% or (7)."""
+    text = _SPACED_THOUSANDS.sub("", unicodedata.normalize("NFKC", text).translate(_DRESS)).strip()
+    if debit := _DEBIT.fullmatch(text):
+        text = f"-{debit[1] or debit[2]}"
     digits = text[:-1].rstrip() if text.endswith("%") else text
     if not _STYLES[decimal].fullmatch(digits):
         return None
@@ -114,14 +118,13 @@ class Column:
         return np.array([known.get(text, -1) for text in texts], np.int32)[positions], names
 
     def numbers(self) -> np.ndarray:
-        """Integers if the column has only those, or else floats with NaN for the gaps."""
+        """NaN stands for a gap."""
         values = self._floats()
         if np.isinf(values).any():
             raise self._not_a_number(np.isinf(values).argmax())
         if NO_CODES not in self._markers.given:
             self._refuse_code(values)
-        is_whole = self.values.dtype.kind in "iu" and not np.isnan(values).any()
-        return np.array(self.values.to_numpy("i8")) if is_whole else values
+        return values
 
     def refuse_doubtful_classes(self, positions: np.ndarray, names: list[str]) -> None:
         for n, name in enumerate(names):

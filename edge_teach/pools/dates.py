@@ -104,7 +104,7 @@ def _moments(dates: pd.DataFrame, pool: Pool) -> tuple[str, np.ndarray] | None:
 def _seconds(moments: Any) -> np.ndarray:
     import pandas as pd
 
-    moments = pd.DatetimeIndex(moments).values.astype("M8[us]")  # in UTC, where they have a zone
+    moments = pd.DatetimeIndex(pd.to_datetime(moments, utc=True)).tz_convert(None).to_numpy().astype("M8[us]")
     return np.where(np.isnat(moments), np.nan, moments.astype(np.int64) / 1e6)
 
 

@@ -39,6 +39,8 @@ def from_frame(frame: pd.DataFrame, name: str, choice: Choice, like: Schema | No
         titles, categories = found.features, _categories([table.columns[title] for title in found.features])
     x, gaps = _matrix({t: table.columns[own] for t, own in zip(titles, found.features)}, categories, name)
     if found.label is not None:
+        if like is None and table.columns[found.label].is_empty:
+            raise EdgeTeachError(f"The label column {found.label!r} of {name} is empty. Choose another --label.")
         y = _labels(table.columns[found.label])
     missing, left_out = list(choice.markers.given) or None, found.left_out or None
     schema = Schema(x.shape[1], titles, categories or None, found.label, None, missing, None, left_out, gaps)
@@ -94,7 +96,10 @@ def _one_hot(column: Column, values: list[str], out: np.ndarray, name: str) -> i
 
 def _labels(column: Column) -> np.ndarray:
     if not column.is_text:
-        return column.numbers()
+        values = column.numbers()
+        if (values % 1 == 0).all() and column.values.dtype.kind in "iu":  # a float may not hold them
+            return np.array(column.values.to_numpy(column.values.dtype.kind + "8"))
+        return values.astype(np.int64) if ((values % 1 == 0) & (abs(values) < 2**53)).all() else np.array(values)
     positions, names = column.words()
     column.refuse_doubtful_classes(positions, names)
     job = f"Reading the labels in column {column.title!r}"

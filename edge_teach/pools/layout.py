@@ -129,6 +129,9 @@ def _is_header(first: list[str], below: list[list[str]], markers: Markers) -> bo
     counts_up = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]  # pandas' default names
     words = [(n, cell) for n, cell in enumerate(first) if not _PLAIN.fullmatch(cell) and not is_number(cell)]
     is_all_words = len(words) == len(first)
+    named = [cell for _, cell in words if not markers.is_gap(cell)]
+    if len(numbers) > len(named) and not _is_series(numbers):  # a row of data, with a mistake in it
+        return False
     for n, cell in words:
         cells = Counter(_cells(body, n, markers))
         if markers.is_gap(cell) or cell in cells:
@@ -138,6 +141,12 @@ def _is_header(first: list[str], below: list[list[str]], markers: Markers) -> bo
         if is_all_words and min(cells.values(), default=0) > 2:
             return True
     return counts_up and len(numbers) == sum(map(bool, first)) > 2
+
+
+def _is_series(numbers: list[str]) -> bool:
+    """Such as years or wavelengths, which may name columns."""
+    values = [float(cell.replace(",", ".")) for cell in numbers]
+    return sorted(set(values)) in (values, values[::-1])
 
 
 def _decimal_mark(cells: list[str], separator: str) -> str:
