@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.pools.labels import composed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -207,5 +208,5 @@ class Column:
 
 
 def _word(cell: Any) -> str:
-    text = str(cell).strip()
+    text = composed(str(cell).strip())
     return _TRUTHS.get(text.lower(), text)

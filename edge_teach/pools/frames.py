@@ -12,6 +12,7 @@ from edge_teach.limits import require_memory
 from edge_teach.pools.cells import Column
 from edge_teach.pools.columns import DATES, SELDOM_REPEATS, Choice, Table, roles
 from edge_teach.pools.dates import holds_dates
+from edge_teach.pools.labels import composed
 from edge_teach.pools.pool import Pool, Schema
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def from_frame(frame: pd.DataFrame, name: str, choice: Choice, like: Schema | No
     x, gaps = _matrix({t: table.columns[own] for t, own in zip(titles, found.features)}, categories, name)
     if found.label is not None:
         if like is None and table.columns[found.label].is_empty:
-            raise EdgeTeachError(f"The label column {found.label!r} of {name} is empty. Choose another --label.")
+            raise EdgeTeachError(
+                f"The label column {found.label!r} of {name} is empty. Choose another --label."
+            )
         y = _labels(table.columns[found.label])
     missing, left_out = list(choice.markers.given) or None, found.left_out or None
     schema = Schema(x.shape[1], titles, categories or None, found.label, None, missing, None, left_out, gaps)
@@ -84,7 +87,7 @@ def _matrix(
 def _one_hot(column: Column, values: list[str], out: np.ndarray, name: str) -> int:
     """A gap or an unknown value sets no feature. Returns the number of gaps."""
     positions, words = column.words()
-    known = {value: n for n, value in enumerate(values)}
+    known = {composed(value): n for n, value in enumerate(values)}
     if new := [word for word in words if word not in known]:
         message = "Column %r of %s has values that the student does not know (%s). They set no feature."
         log.warning(message, column.title, name, ", ".join(map(repr, new[:10])))
@@ -99,9 +102,20 @@ def _labels(column: Column) -> np.ndarray:
         values = column.numbers()
         if (values % 1 == 0).all() and column.values.dtype.kind in "iu":  # a float may not hold them
             return np.array(column.values.to_numpy(column.values.dtype.kind + "8"))
-        return values.astype(np.int64) if ((values % 1 == 0) & (abs(values) < 2**53)).all() else np.array(values)
+        return (
+            values.astype(np.int64) if ((values % 1 == 0) & (abs(values) < 2**53)).all() else np.array(values)
+        )
     positions, names = column.words()
     column.refuse_doubtful_classes(positions, names)
+    spellings: dict[str, int] = {}
+    for n, word in enumerate(names):
+        if len(word) > 1 and (other := spellings.setdefault(word.casefold(), n)) != n:
+            rarer = min(n, other, key=lambda each: int((positions == each).sum()))
+            place = column.place((positions == rarer).argmax())
+            log.warning(
+                "%s: %r and %r differ in letter case, and are two classes.", place, names[other], word
+            )
+            break
     job = f"Reading the labels in column {column.title!r}"
     require_memory(4 * len(positions) * max(map(len, names)), job, "Choose another column with --label.")
     return np.array([*names, ""])[positions]

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import unicodedata
 from typing import Sequence
 
 import numpy as np
+
+
+def composed(text: str) -> str:
+    """macOS writes é as two characters, and other systems as one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _name(value: object) -> str:
@@ -19,8 +25,8 @@ def class_names(y: np.ndarray) -> list[str]:
 def class_positions(y: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     """Each label's position in ``classes``, matched by name, or -1 where it is not among them."""
     values, inverse = np.unique(y, return_inverse=True)
-    known = {name: position for position, name in enumerate(classes)}
-    return np.array([known.get(_name(value), -1) for value in values.tolist()], np.int64)[inverse]
+    known = {composed(name): position for position, name in enumerate(classes)}
+    return np.array([known.get(composed(_name(value)), -1) for value in values.tolist()], np.int64)[inverse]
 
 
 def are_classes(y: np.ndarray) -> tuple[bool, str]:

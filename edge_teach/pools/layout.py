@@ -129,14 +129,16 @@ def _is_header(first: list[str], below: list[list[str]], markers: Markers) -> bo
     counts_up = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]  # pandas' default names
     words = [(n, cell) for n, cell in enumerate(first) if not _PLAIN.fullmatch(cell) and not is_number(cell)]
     is_all_words = len(words) == len(first)
-    named = [cell for _, cell in words if not markers.is_gap(cell)]
-    if len(numbers) > len(named) and not _is_series(numbers):  # a row of data, with a mistake in it
-        return False
-    for n, cell in words:
-        cells = Counter(_cells(body, n, markers))
-        if markers.is_gap(cell) or cell in cells:
-            continue
-        if counts_up or not body or sum(cells[c] for c in cells if is_number(c)) > sum(cells.values()) / 2:
+    columns = [Counter(_cells(body, n, markers)) for n, _ in words]
+    named = [cells for (_, cell), cells in zip(words, columns) if not (markers.is_gap(cell) or cell in cells)]
+    if len(numbers) > len(named) and not counts_up and not _is_series(numbers):
+        return False  # a row of data, perhaps with a mistake in it
+    for cells in named:
+        if (
+            counts_up
+            or not body
+            or sum(cells[c] for c in cells if _PLAIN.fullmatch(c) or is_number(c)) > sum(cells.values()) / 2
+        ):
             return True
         if is_all_words and min(cells.values(), default=0) > 2:
             return True
@@ -146,7 +148,9 @@ def _is_header(first: list[str], below: list[list[str]], markers: Markers) -> bo
 def _is_series(numbers: list[str]) -> bool:
     """Such as years or wavelengths, which may name columns."""
     values = [float(cell.replace(",", ".")) for cell in numbers]
-    return sorted(set(values)) in (values, values[::-1])
+    steps = {round(b - a, 6) for a, b in zip(values, values[1:])}
+    is_regular = len(values) > 7 or (len(values) > 2 and len(steps) == 1) or min(values) >= 1900
+    return is_regular and sorted(set(values)) in (values, values[::-1])
 
 
 def _decimal_mark(cells: list[str], separator: str) -> str:

@@ -61,7 +61,11 @@ def _parse(lines: list[str]) -> tuple[np.ndarray, ...]:
     rows = [row for row in rows if row.strip()]
     if not all(map(_ROW.fullmatch, rows)):
         raise ValueError("it is not a label and index:value pairs")
-    numbers = np.array(" ".join(rows).replace(":", " ").split(), np.float64)
+    text = " ".join(rows).replace(":", " ").replace("\n", " ")
+    try:
+        numbers = np.loadtxt([text], comments=None, ndmin=1) if rows else np.empty(0)
+    except ValueError:
+        raise ValueError("it holds something that is not a number") from None
     counts = np.array([row.count(":") for row in rows], np.int64)
     starts = counts.cumsum() - counts
     labels = 2 * starts + np.arange(len(rows))

@@ -59,7 +59,12 @@ def test_sector_is_never_made_dense(data):
     assert peak < 4 * len(pool) * pool.width / 4
 
 
-def test_the_air_quality_code_for_missing_is_not_read_as_data(data):
+def test_the_air_quality_table_needs_only_its_code_for_missing(data):
+    runs = []
     for name in "AirQualityUCI.csv", "AirQualityUCI_excel_cr_bom.csv":
-        with pytest.raises(edge_teach.EdgeTeachError, match=r"line 12, column 'CO\(GT\)': -200"):
-            edge_teach.load_pool(data / "tables" / name)
+        with pytest.raises(edge_teach.EdgeTeachError, match=r"line 12, column 'CO\(GT\)'.*--missing -200"):
+            edge_teach.teach(data / "tables" / name)
+        runs.append(edge_teach.teach(data / "tables" / name, missing=-200))
+    np.testing.assert_array_equal(runs[0].weights, runs[1].weights)  # one has the day first, one the month
+    assert (runs[0].schema.unlabelled, runs[0].schema.time_split.rows, runs[0].rows) == (366, 1798, 7193)
+    assert runs[0].test.r2 < runs[0].pool.r2 - 0.2
