@@ -56,7 +56,9 @@ def load_pool(
         raise EdgeTeachError(f"{pool.name} has no label column to choose. Leave out --label.")
     for option, given in ("features", features), ("drop", drop), ("missing", missing):
         if listed(given) and (pool.schema.columns is None or isinstance(source, Pool)):
-            raise EdgeTeachError(f"--{option} is for reading a table, and {pool.name} is none. Leave it out.")
+            raise EdgeTeachError(
+                f"--{option} is for reading a table, and {pool.name} is not read as one. Leave it out."
+            )
     pool = _checked(pool)
     if like is not None and like.width not in (None, pool.width) and not isinstance(pool.x, Pictures):
         raise EdgeTeachError(
