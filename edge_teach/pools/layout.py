@@ -13,9 +13,8 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.cells import Markers, is_number
 from edge_teach.pools.columns import MOST_COLUMNS
 
-# A comma comes after the others because it may be their decimal mark.
-_SEPARATORS = "\t;|, "
-_PLAIN = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
+_SEPARATORS = "\t;|, "  # the earlier wins a tie
+_PLAIN = re.compile(r"[-+]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -66,7 +65,7 @@ def find_layout(path: Path, lines: list[str], markers: Markers) -> Layout:
 
 
 def _split(path: Path, lines: list[str]) -> tuple[str, list[int], list[list[str]]]:
-    """The separator that gives most of the rows one number of fields, or else that splits most of them."""
+    """Of the separators that split most rows, one that does so evenly, and leaves the most numbers whole."""
     found = []
     for separator in (each for each in _SEPARATORS if any(each in line for line in lines)):
         try:
@@ -76,16 +75,17 @@ def _split(path: Path, lines: list[str]) -> tuple[str, list[int], list[list[str]
         rows = [[cell.strip() for cell in row] for row in split]
         widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
         half = sum(any(row) and not row[0].startswith("#") for row in rows) / 2
-        if widths and max(widths.values()) > half:
-            return separator, list(above), rows
         if widths and sum(widths.values()) > half:
-            found.append((separator, list(above), rows))
+            in_numbers = (len(cell) for row in rows for cell in row if _PLAIN.fullmatch(cell))
+            is_plain = separator != " " or all(map(_PLAIN.fullmatch, rows[-1] or [""]))  # text has spaces too
+            merit = max(widths.values()) > half, is_plain, sum(in_numbers)
+            found.append((merit, separator, list(above), rows))
     if not found:
         raise EdgeTeachError(
             f"{path} has no rows with both features and a label. "
             "Give LIBSVM text, or a table split by commas, semicolons or tabs."
         )
-    return found[0]
+    return max(found, key=lambda each: each[0])[1:]
 
 
 def _first_row(rows: list[list[str]], markers: Markers) -> tuple[int, bool]:

@@ -18,7 +18,7 @@ from edge_teach.pools.streams import open_text
 log = logging.getLogger(__name__)
 _LOOKS_LIKE_A_ROW = re.compile(r"\s*[-+]?[\w.]+([-+,]\d+)?(\s+qid:\d+)?\s+\d+:[^\s:,;]+(\s+\d+:|\s*$|\s*#)")
 _ROW = re.compile(r"\s*[^\s:]+(?:\s+[0-9]+:[^\s:]+)*\s*")
-_IGNORED = re.compile(r"#.*|qid:\d+")
+_IGNORED = re.compile(r"#.*|^(\s*[^\s#]+)\s+qid:\d+(?![^\s#])")
 _BLOCK_CHARACTERS = 1 << 19
 _BYTES_A_CHARACTER, _BYTES_A_LINE = 3, 40  # a pair such as 17:1 takes 8 bytes, twice
 
@@ -57,7 +57,7 @@ def read_libsvm(path: Path, like: Schema | None) -> Pool:
 
 def _parse(lines: list[str]) -> tuple[np.ndarray, ...]:
     """Each row's label and number of pairs, then all the indices and all the values."""
-    rows = [_IGNORED.sub("", line) if "#" in line or "qid" in line else line for line in lines]
+    rows = [_IGNORED.sub(r"\1", line) if "#" in line or "qid" in line else line for line in lines]
     rows = [row for row in rows if row.strip()]
     if not all(map(_ROW.fullmatch, rows)):
         raise ValueError("it is not a label and index:value pairs")

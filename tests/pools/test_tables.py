@@ -218,6 +218,11 @@ def test_lines_are_the_files_own(save):
     assert load_pool(save("# a b y\n1 2 0\n3 4 1\n")).schema.columns == ["a", "b"]
 
 
+def test_the_separator_is_the_one_that_leaves_numbers_whole(save):
+    for text in "1.5,2,a;b\n2.5,3,c;d\n", "1,5;2;a,b\n2,5;3;c,d\n", "1,5 2 0\n2,5 3 1\n":
+        assert load_pool(save(text)).x.tolist() == [[1.5, 2], [2.5, 3]]
+
+
 def test_a_test_file_keeps_the_pools_words(save):
     pool = load_pool(save("bus,on,y\n" + "01,TRUE,café\nN7,FALSE,b\nX,TRUE,b\n" * 3))
     test = load_pool(save("ON,Bus,y\ntrue,01,cafe\u0301\n", "test.csv"), like=pool.schema)

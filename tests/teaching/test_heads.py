@@ -202,6 +202,18 @@ def test_without_labels_it_reports_agreement(cli, teacher, student, tmp_path):
     assert run["pool"]["accuracy"] is run["teacher"]["pool"]["accuracy"] is run["test"] is None
 
 
+def test_a_pool_without_labels_is_selected_in_one_pass(teacher, student):
+    x, passes = pictures(300)[0], []
+
+    def progress(stage, done, total):
+        passes.extend([stage] * (done == total == 300))
+
+    taught = edge_teach.teach(x, teacher=teacher, student=student, test=x[:50], keep=0.2, progress=progress)
+    said = np.array(CLASSES)[edge_teach.predict(teacher, x).predictions]
+    in_two = edge_teach.select((x, said), teacher=teacher, keep=0.2, layers="last")
+    assert passes == ["Scoring"] and taught.kept.tolist() == in_two.rows.tolist()
+
+
 def test_a_teacher_that_collapses_is_refused(student, tmp_path):
     broken = model(tmp_path / "a.onnx", np.diag([9, 1, 1]), classes=CLASSES)
     with pytest.raises(EdgeTeachError, match=r"collapse onto about 1\.0 of its 3 classes"):

@@ -223,7 +223,7 @@ def test_the_command_says_what_it_chose(cli, table):
     for words in (
         "softmax (the labels are 3 names)",
         "fitted on the pool",
-        "label column 'kind'",
+        "Label    'kind'",
         "test accuracy",
     ):
         assert words in done.stdout
