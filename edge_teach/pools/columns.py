@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -33,12 +33,6 @@ class Choice:
     features: tuple[str, ...]
     drop: tuple[str, ...]
     markers: Markers
-
-
-def listed(given: Any) -> tuple[str, ...]:
-    """An option that takes one value or several."""
-    values = [] if given is None else [given] if isinstance(given, str) or np.ndim(given) == 0 else given
-    return tuple(str(value).strip() for value in values)
 
 
 def name_key(title: object) -> str:

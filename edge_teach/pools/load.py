@@ -6,22 +6,21 @@ import csv
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.binary import DAMAGED, is_idx, read_idx, read_npz
-from edge_teach.pools.cells import Markers
-from edge_teach.pools.columns import Choice, listed
-from edge_teach.pools.delimited import read_delimited
-from edge_teach.pools.frames import from_frame
 from edge_teach.pools.libsvm import is_libsvm, read_libsvm
 from edge_teach.pools.mapped import read_npy
 from edge_teach.pools.pictures import Pictures, is_picture, read_pictures
 from edge_teach.pools.pool import MOST_FEATURES, MOST_ROWS, Pool, Schema, is_sparse
 from edge_teach.pools.streams import open_text
 from edge_teach.pools.subset import Picked
+
+if TYPE_CHECKING:
+    from edge_teach.pools.columns import Choice
 
 _LINES_TO_LOOK_AT, _CHARACTERS_TO_LOOK_AT = 200, 1 << 18
 
@@ -43,19 +42,30 @@ def load_pool(
     ``like`` is another pool's schema: the features then line up with that pool's.
     ``name`` is what messages call a source that is not a file.
     """
-    markers = Markers(tuple(dict.fromkeys((*listed(like and like.missing), *listed(missing)))))
-    choice = Choice(label, listed(features), listed(drop), markers)
+    chosen, dropped, markers = map(_listed, (features, drop, missing))
+
+    def choice() -> Choice:  # the modules for tables are imported only for a table
+        from edge_teach.pools.cells import Markers
+        from edge_teach.pools.columns import Choice
+
+        known = _listed(like and like.missing)
+        return Choice(label, chosen, dropped, Markers(tuple(dict.fromkeys(known + markers))))
+
+    x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     if isinstance(source, Pool):
         pool = source
     elif isinstance(source, (str, os.PathLike)):
-        pool = _read(Path(source), choice, like)
+        pool = _read(Path(source), label, choice, like)
+    elif hasattr(x, "columns"):
+        from edge_teach.pools.frames import from_frame
+
+        pool = from_frame(x, name, choice(), like, y)
     else:
-        x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
-        pool = from_frame(x, name, choice, like, y) if hasattr(x, "columns") else Pool(x, y, name)
+        pool = Pool(x, y, name)
     if label is not None and pool.schema.label is None and like is None:
         raise EdgeTeachError(f"{pool.name} has no label column to choose. Leave out --label.")
-    for option, given in ("features", features), ("drop", drop), ("missing", missing):
-        if listed(given) and (pool.schema.columns is None or isinstance(source, Pool)):
+    for option, given in ("features", chosen), ("drop", dropped), ("missing", markers):
+        if given and (pool.schema.columns is None or isinstance(source, Pool)):
             raise EdgeTeachError(
                 f"--{option} is for reading a table, and {pool.name} is not read as one. Leave it out."
             )
@@ -72,7 +82,13 @@ def load_test(source: Any, like: Schema | None) -> Pool:
     return load_pool(source, like=like, name="the test pool")
 
 
-def _read(path: Path, choice: Choice, like: Schema | None) -> Pool:
+def _listed(given: Any) -> tuple[str, ...]:
+    """An option that takes one value or several."""
+    values = [] if given is None else [given] if np.isscalar(given) else given
+    return tuple(str(value).strip() for value in values)
+
+
+def _read(path: Path, label: str | int | None, choice: Callable[[], Choice], like: Schema | None) -> Pool:
     if not path.is_file() and not path.is_dir():
         raise EdgeTeachError(
             f"There is no file {path}. Give a LIBSVM, CSV, TSV, NPZ, NPY or IDX file, or a folder of "
@@ -82,7 +98,7 @@ def _read(path: Path, choice: Choice, like: Schema | None) -> Pool:
         if path.is_dir() or is_picture(path):
             return read_pictures(path)
         if path.suffix.lower() == ".npy":
-            return read_npy(path, choice.label)
+            return read_npy(path, label)
         if path.suffix.lower() == ".npz":
             return read_npz(path)
         if is_idx(path):
@@ -92,7 +108,9 @@ def _read(path: Path, choice: Choice, like: Schema | None) -> Pool:
             raise EdgeTeachError(f"{path} is empty. Give a pool with examples in it.")
         if is_libsvm(lines):
             return read_libsvm(path, like)
-        frame = read_delimited(path, lines, choice.markers, like)
+        from edge_teach.pools.delimited import read_delimited
+
+        frame = read_delimited(path, lines, choice().markers, like)
     except EdgeTeachError:
         raise
     except UnicodeDecodeError as error:
@@ -101,7 +119,9 @@ def _read(path: Path, choice: Choice, like: Schema | None) -> Pool:
         ) from None
     except (*DAMAGED, csv.Error) as error:
         raise EdgeTeachError(f"{path} cannot be read ({error}). Check it, or copy it again.") from None
-    return from_frame(frame, str(path), choice, like)
+    from edge_teach.pools.frames import from_frame
+
+    return from_frame(frame, str(path), choice(), like)
 
 
 def _first_lines(path: Path) -> list[str]:

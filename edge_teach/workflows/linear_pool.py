@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.dates import HELD_OUT_SHARE, latest
 from edge_teach.pools.gaps import column_means, filled
 from edge_teach.pools.load import load_test
-from edge_teach.pools.pool import Pool, Schema
+from edge_teach.pools.pool import Pool, Schema, TimeSplit
 from edge_teach.pools.subset import labelled, labelled_rows, read_rows, subset
 
 
@@ -26,15 +26,10 @@ def split_pool(
     numbers = labelled_rows(whole, offered)
     schema = replace(whole.schema, unlabelled=len(offered) - len(numbers))
     held = whole.test if test is None else load_test(test, like=schema)
-    if held is None and by_time and whole.y is not None and (found := latest(whole, numbers, HELD_OUT_SHARE)):
+    if held is None and by_time and (found := _latest(whole, numbers)):
         is_late, split = found
         held = replace(subset(whole, numbers[is_late]), name=f"the latest part of {whole.name}")
         numbers, schema = numbers[~is_late], replace(schema, time_split=split)
-        if len(np.unique(whole.y[numbers])) < 2 <= len(np.unique(whole.y)):
-            raise EdgeTeachError(
-                f"The rows of {whole.name} before {split.since} all have one label, so it cannot be split by "
-                f"time. Give --test, or --drop {split.column!r} to teach from every row."
-            )
     is_whole = rows is None and len(numbers) == len(whole)
     pool = replace(whole if is_whole else subset(whole, numbers), schema=schema)
     held = None if held is None else labelled(held)
@@ -42,3 +37,17 @@ def split_pool(
         fill = (like and like.fill) or column_means(pool.x)
         pool, held = filled(pool, fill), None if held is None else filled(held, fill)
     return pool, held, None if is_whole else numbers
+
+
+def _latest(pool: Pool, rows: np.ndarray) -> tuple[np.ndarray, TimeSplit] | None:
+    if pool.dates is None or pool.y is None:
+        return None
+    from edge_teach.pools.dates import HELD_OUT_SHARE, latest
+
+    found = latest(pool, rows, HELD_OUT_SHARE)
+    if found and len(np.unique(pool.y[rows[~found[0]]])) < 2 <= len(np.unique(pool.y[rows])):
+        raise EdgeTeachError(
+            f"The rows of {pool.name} before {found[1].since} all have one label, so it cannot be split by "
+            f"time. Give --test, or --drop {shlex.quote(found[1].column)} to teach from every row."
+        )
+    return found

@@ -209,7 +209,8 @@ def test_a_pool_without_labels_is_selected_in_one_pass(teacher, student):
         passes.extend([stage] * (done == total == 300))
 
     taught = edge_teach.teach(x, teacher=teacher, student=student, test=x[:50], keep=0.2, progress=progress)
-    said = np.array(CLASSES)[edge_teach.predict(teacher, x).predictions]
+    found = edge_teach.predict(teacher, x)
+    said = np.array(found.classes)[found.predictions]
     in_two = edge_teach.select((x, said), teacher=teacher, keep=0.2, layers="last")
     assert passes == ["Scoring"] and taught.kept.tolist() == in_two.rows.tolist()
 
