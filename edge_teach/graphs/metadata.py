@@ -62,7 +62,7 @@ _FORMS: dict[str, Any] = {
     "preprocessing": {
         "resize": [int],
         "crop": [int],
-        "bgr": bool,
+        "bgr": int,
         "scale": float,
         "mean": [float],
         "std": [float],
