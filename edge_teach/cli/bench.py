@@ -1,7 +1,7 @@
 """edge-teach bench"""
 
 from pathlib import Path
-from typing import Optional
+from typing import List, Optional
 
 from typer import Argument, Option
 
@@ -29,6 +29,9 @@ def bench(
     loss: Optional[str] = options.LOSS,
     teacher: Optional[Path] = options.TEACHER,
     label: Optional[str] = options.LABEL,
+    features: Optional[List[str]] = options.FEATURES,
+    drop: Optional[List[str]] = options.DROP,
+    missing: Optional[List[str]] = options.MISSING,
     test: Optional[Path] = options.TEST,
     lr: Optional[float] = options.LR,
     raw: bool = options.RAW,

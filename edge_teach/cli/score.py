@@ -26,6 +26,8 @@ def score(
     ),
     shape: Optional[str] = model.SHAPE,
     label: Optional[str] = model.LABEL,
+    drop: Optional[List[str]] = options.DROP,
+    missing: Optional[List[str]] = options.MISSING,
     classes: Optional[str] = model.CLASSES,
     loss: Optional[str] = model.LOSS,
     resize: Optional[str] = model.RESIZE,
@@ -66,7 +68,15 @@ def score(
         }
         with progress_bar() as progress:
             result = workflow.score(
-                pool, teacher=teacher, out=out, label=label, progress=progress, **running, **stored
+                pool,
+                teacher=teacher,
+                out=out,
+                label=label,
+                drop=drop,
+                missing=missing,
+                progress=progress,
+                **running,
+                **stored,
             )
         counted, loss = result.counted, result.loss
         record, text = views.scores_record(result, explain), [views.scores_text(result)]

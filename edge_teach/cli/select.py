@@ -32,6 +32,8 @@ def select(
     confidence: float = Option(0.95, help="Of --shift."),
     layers: Optional[str] = model.LAYERS,
     label: Optional[str] = model.LABEL,
+    drop: Optional[List[str]] = options.DROP,
+    missing: Optional[List[str]] = options.MISSING,
     classes: Optional[str] = model.CLASSES,
     loss: Optional[str] = model.LOSS,
     resize: Optional[str] = model.RESIZE,

@@ -34,6 +34,9 @@ class Stages:
     def measure(self, name: str) -> Iterator[Measurement]:
         with window(self.meter, self.timeline.span(name)) as spent:
             yield spent
+        self.add(name, spent)
+
+    def add(self, name: str, spent: Measurement) -> None:
         self.done.append(Stage(name, spent.duration_s, spent.energy_j, spent.reason))
         for warning in spent.warnings:
             if warning not in self.warned:

@@ -17,8 +17,8 @@ _SCORE_FIELDS = (
     "energy_j", "row_latency_s", "row_energy_j", "energy_reason",
 )  # fmt: skip
 _PREDICT_FIELDS = (
-    "accuracy", "rmse", "provider", "threads", "inferences", "inference_latency_s", "inference_energy_j",
-    "energy_reason", "classes", "files",
+    "accuracy", "rmse", "labelled_rows", "provider", "threads", "inferences", "inference_latency_s",
+    "inference_energy_j", "energy_reason", "classes", "files",
 )  # fmt: skip
 
 
@@ -111,8 +111,11 @@ def predictions_text(result: Any) -> str:
         count > ROWS_SHOWN
     )
     lines = [
-        ("Accuracy", result.accuracy is not None and f"{result.accuracy:.2%} of {count:,} rows"),
-        ("RMSE", result.rmse is not None and f"{result.rmse:.4g} on {count:,} rows"),
+        (
+            "Accuracy",
+            result.accuracy is not None and f"{result.accuracy:.2%} of {result.labelled_rows:,} rows",
+        ),
+        ("RMSE", result.rmse is not None and f"{result.rmse:.4g} on {result.labelled_rows:,} rows"),
         ("Provider", _provider(result)),
         (
             "Latency",

@@ -76,6 +76,9 @@ def bench(
     loss: str | None = None,
     teacher: Any = None,
     label: str | int | None = None,
+    features: Any = None,
+    drop: Any = None,
+    missing: Any = None,
     test: Any = None,
     raw: bool = False,
     lr: float | None = None,
@@ -117,10 +120,10 @@ def bench(
     for warning in warnings:  # now, and not minutes later
         log.warning("%s", warning)
 
+    table: dict[str, Any] = {"label": label, "features": features, "drop": drop, "missing": missing}
     if preset:
-        pool, test = lst_paper.split(load_pool(pool, label=label), seed)
-        label = None
-    prepared = prepare(pool, loss=loss, teacher=teacher, label=label, test=test, raw=raw, progress=progress)
+        (pool, test), table = lst_paper.split(load_pool(pool, **table), seed), {}
+    prepared = prepare(pool, loss=loss, teacher=teacher, **table, test=test, raw=raw, progress=progress)
     prepared.check_goal(goal)
     if preset:
         hashing = {**lst_paper.options(prepared.base), **hashing}

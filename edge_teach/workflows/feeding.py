@@ -13,20 +13,12 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.loading import Compiled, ModelFile
 from edge_teach.pools.batches import Feed, Progress
-from edge_teach.pools.load import load_pool
 from edge_teach.pools.mapped import labels_beside
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, label_values
 from edge_teach.report.folder import check_folder
 from edge_teach.runtime import Session
 from edge_teach.workflows.passes import Pass
-
-
-def pool_for(model: ModelFile, source: Any, label: str | int | None) -> Pool:
-    """Read a pool so that a table's columns line up with the model's."""
-    is_table = hasattr(source[0] if isinstance(source, tuple) else source, "columns")
-    is_file = isinstance(source, (str, os.PathLike))
-    return load_pool(source, label=label, like=model.table if is_table or is_file else None)
 
 
 def feed_for(model: ModelFile, pool: Pool) -> Feed:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from edge_teach.boards.detect import Board
 from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.pool import Pool
+from edge_teach.pools.subset import subset
 from edge_teach.teaching.problem import Problem
 
 NAME = "lst-paper"
@@ -22,11 +21,7 @@ def split(pool: Pool, seed: int) -> tuple[Pool, Pool]:
     if len(pool) < 4:
         raise EdgeTeachError(f"{pool.name} has {len(pool)} rows, too few to split 70/30. Give a larger pool.")
     held = np.random.default_rng(seed).permutation(len(pool)) < round(TEST_SHARE * len(pool))
-
-    def part(rows: np.ndarray) -> Pool:
-        return replace(pool, x=pool.x[rows], y=None if pool.y is None else pool.y[rows], test=None)
-
-    return part(~held), part(held)
+    return subset(pool, np.flatnonzero(~held)), subset(pool, np.flatnonzero(held))
 
 
 def options(problem: Problem) -> dict[str, int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.protocol import TIMING_WINDOW_S, Plan, measure_repeated
+from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, write_whole
 from edge_teach.graphs.loading import Compiled, ModelFile
@@ -79,8 +80,7 @@ def predict(
     # The shortest window that the sensor allows: somebody is waiting for these predictions.
     plan = Plan(5 * meter.lag_s, max(1.1 * meter.shortest_window_s(meter.total), TIMING_WINDOW_S))
     timed = measure_repeated(meter, plan, lambda: session.run(feeds))
-    for warning in timed.measurement.warnings:
-        log.warning("%s", warning)
+    Stages(meter).add("inference", timed.measurement)
     classes = predictor.info.classes or [str(n) for n in range(predictor.class_count)]
     predictions, probabilities = _interpret(logits, predictor)
     result = Predictions(

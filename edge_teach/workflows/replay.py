@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, sha256_of
-from edge_teach.report.folder import holds_out, write_run
+from edge_teach.report.folder import holds_out
 from edge_teach.report.record import run_record
+from edge_teach.teaching.curve import Course
 from edge_teach.workflows.lesson_file import read_lesson
 from edge_teach.workflows.linear_student import linear_student
+from edge_teach.workflows.saving import save_run
 
 
 @dataclass(eq=False)
@@ -46,8 +48,10 @@ def replay(
             f"This lesson holds the features of one model, {Path(head['student']).name!r} with SHA-256 "
             f"{head['student_sha256'][:12]}..., and suits no other. Give that file as --student."
         )
-    with Stages(open_meter(root)).measure("replay") as spent, np.errstate(all="ignore"):
-        weights = scaling.to_raw(examples.replay())
+    stages = Stages(open_meter(root))
+    with stages.measure("replay") as spent, np.errstate(all="ignore"):
+        last = examples.replay()
+        weights = scaling.to_raw(last)
     if not np.isfinite(weights).all():
         raise EdgeTeachError(f"{lesson} gives weights that are not finite. Save the lesson again.")
     if student is None:
@@ -64,5 +68,9 @@ def replay(
     steps = int(examples.steps.max(initial=0))
     result = Replayed(steps, len(examples.y), spent.duration_s, spent.energy_j, spent.reason, weights, model)
     if out is not None:
-        write_run(out, {"student.onnx": model, "weights.npy": npy_bytes(weights)}, result.record())
+        files = {"student.onnx": model, "weights.npy": npy_bytes(weights)}
+        curve = Course.of_lesson(examples, last, scaling.label_scale).curve
+        save_run(
+            out, files, result.record(), stages.timeline, lambda: {"curves": {"replay": asdict(curve())}}
+        )
     return result

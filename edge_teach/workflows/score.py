@@ -23,7 +23,8 @@ from edge_teach.report.inference import scores_csv
 from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.scoring import score_batch
-from edge_teach.workflows.feeding import check_output, feed_for, pool_for
+from edge_teach.workflows.feeding import check_output, feed_for
+from edge_teach.workflows.model_pool import pool_for
 from edge_teach.workflows.passes import Pass
 
 _FORMATS: dict[str, Callable[[Scores], bytes]] = {
@@ -93,6 +94,8 @@ def score(
     teacher: PathLike | Sequence[PathLike],
     out: PathLike | None = None,
     label: str | int | None = None,
+    drop: Any = None,
+    missing: Any = None,
     layers: str | Sequence[str] | None = None,
     logits: bool = False,
     features: bool = False,
@@ -121,7 +124,7 @@ def score(
     def opened(file: PathLike) -> ModelFile:
         return ModelFile(file, **model_options)
 
-    rows = pool_for(opened(teachers[0]), pool, label)
+    rows = pool_for(opened(teachers[0]), pool, label, drop=drop, missing=missing)
     for other in teachers[1:]:  # now, and not after the first teacher's pass
         feed_for(opened(other), rows)
         _check_alike(opened(teachers[0]), opened(other))

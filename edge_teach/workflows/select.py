@@ -81,6 +81,8 @@ def select(
     student: PathLike | None = None,
     confidence: float = 0.95,
     label: str | int | None = None,
+    drop: Any = None,
+    missing: Any = None,
     layers: str | Sequence[str] | None = None,
     seed: int = 0,
     batch_size: int | None = None,
@@ -103,10 +105,11 @@ def select(
         raise EdgeTeachError("Saved scores cannot follow options about the teacher. Leave those out.")
     stages = Stages(open_meter(root))
     running: dict[str, Any] = {"batch_size": batch_size, "provider": provider, "threads": threads}
-    running.update(label=label, root=root, progress=progress)
+    table: dict[str, Any] = {"label": label, "drop": drop, "missing": missing}
+    running.update(table, root=root, progress=progress)
     bound = certified(pool, test, teacher, student, shift, confidence, running, model_options)
     if teacher is None:
-        found, evidence = None, saved_evidence(scores, pool, label)
+        found, evidence = None, saved_evidence(scores, pool, table)
     else:
         stages.warned.update(stages.meter.warnings)  # scoring gives them
         with nullcontext() if out is None else stages.measure("score"):  # for the report's power trace

@@ -14,6 +14,7 @@ from edge_teach.files import PathLike
 from edge_teach.pools.labels import are_classes, class_names
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool
+from edge_teach.pools.targets import labels_of
 from edge_teach.selection.evidence import Evidence, check_evidence, read_evidence
 from edge_teach.selection.shift import ShiftBound, check_shift, shift_bound
 
@@ -40,7 +41,7 @@ def scored(
     return found, found.evidence()
 
 
-def saved_evidence(scores: Any, source: Any, label: str | int | None) -> Evidence:
+def saved_evidence(scores: Any, source: Any, table: dict[str, Any]) -> Evidence:
     """Saved scores need no pool. One that is given must be theirs, and lends its labels and file names."""
     if isinstance(scores, (str, os.PathLike)):
         evidence = read_evidence(Path(scores))
@@ -51,7 +52,9 @@ def saved_evidence(scores: Any, source: Any, label: str | int | None) -> Evidenc
     check_evidence(evidence)
     if source is None:
         return evidence
-    pool = load_pool(source, label=label)
+    pool = load_pool(source, **table)
+    if pool.y is not None:
+        labels_of(pool)  # refuses a row without one
     files = getattr(pool.x, "files", None)
     difference = _difference(evidence, pool, files)
     if difference:
@@ -109,8 +112,8 @@ def certified(
         if student
         else predict(models[0], test, **running, **teacher_options)
     )
-    if found.accuracy is None:
+    if found.accuracy is None or found.labels is None:
         raise EdgeTeachError(
-            "The shift bound needs a classifier, and held-out rows labelled with its classes. Check --test."
+            "The shift bound needs a classifier, and each held-out row in one of its classes. Check --test."
         )
     return shift_bound(found.predictions != found.labels, radius, confidence)

@@ -22,6 +22,7 @@ from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import FEWER, Scaling, fit_scaling, squared_norms
 from edge_teach.pools.subset import labelled, labelled_rows, read_rows, subset
 from edge_teach.pools.targets import labels_of
+from edge_teach.report.thumbnails import has_pictures
 from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.head_fit import fit_head
@@ -110,6 +111,7 @@ def teach_head(
         taught.model = student.head.replaced(np.atleast_2d(taught.weights), classes.names)
     measure, origin = "accuracy" if has_answers else "agreement", "split" if rows.is_split else "test"
     taught.held_out = HeldOut(measure, origin, len(rows.held), before, after, direct)
+    taught.pictures = whole if has_pictures(whole) else None
     _describe(taught, student, classes, o, is_labelled, offered, provider)
     return taught
 

@@ -23,7 +23,7 @@ from edge_teach.boards.manifest import read_manifest
 from edge_teach.boards.packing import holds_this_code
 from edge_teach.boards.profile import load_profile
 
-HOST_ONLY = {"pip", "py-rattler", "matplotlib", "onnxruntime-gpu"}
+HOST_ONLY = {"pip", "py-rattler", "jinja2", "matplotlib", "onnxruntime-gpu"}
 
 
 @pytest.mark.parametrize("jetpack", jetpacks().values(), ids=list(jetpacks()))

@@ -100,6 +100,12 @@ def test_a_lesson_shows_the_pictures_that_it_took_most(taught, tmp_path):
     assert "Picked pictures" in Parsed(tmp_path / "report.html").texts
 
 
+def test_a_replay_gets_a_report(tmp_path):
+    edge_teach.teach((X, LABELS), steps=20, save_lesson=True, out=tmp_path)
+    edge_teach.replay(tmp_path / "lesson.npz", out=tmp_path / "again")
+    assert {"20", "Loss against steps"} <= set(Parsed(tmp_path / "again/report.html").texts)
+
+
 def test_a_benchmark_is_saved_and_compared(taught, selected, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     quick = {"method": "sgd,numpy-imt", "until": 0.5, "repeats": 2, "window": 0.001}

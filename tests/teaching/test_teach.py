@@ -190,7 +190,8 @@ def test_an_earlier_result_is_kept_whole(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     again = edge_teach.teach((X, NAMES), raw=True, out=tmp_path)
     assert contents(again.earlier) == before
-    assert set(contents(tmp_path)) == {"notes.txt", "run.json", "student.onnx", "weights.npy", "lesson.csv"}
+    written = {"run.json", "student.onnx", "weights.npy", "lesson.csv", "series.json", "report.html"}
+    assert set(contents(tmp_path)) == {"notes.txt", *written}
     assert edge_teach.teach((X, NAMES), out=tmp_path).earlier == tmp_path / "earlier" / "2"
 
 
