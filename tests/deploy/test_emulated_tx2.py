@@ -129,13 +129,13 @@ def test_teach_agrees_with_the_host(on_board, deployed):
     np.save("w.npy", edge_teach.teach("table.csv", steps=500).weights)
     there = on_board("teach", "table.csv", "--teacher=w.npy", "--steps=40", "--out=run")
     edge_teach.teach("table.csv", teacher="w.npy", steps=40, out="local")
-    assert there["versions"]["numba"] == "0.58.1"
+    assert there["versions"]["numba"] == jetpacks()["4.6"].pins["numba"]
     assert Path("run/lesson.csv").read_text() == Path("local/lesson.csv").read_text()
     np.testing.assert_allclose(np.load("run/weights.npy"), np.load("local/weights.npy"), atol=1e-4)
     assert kernels and kernels == sorted(Path(deployed["launcher"]).parent.glob("site/edge_teach/**/*.nbc"))
 
 
-@pytest.mark.parametrize(("method", "whole"), [("lst", r"cnt v\d+\.16b"), ("imt", r"sm(ul|la)l2? v\d+\.4s")])
+@pytest.mark.parametrize(("method", "whole"), [("lst", r"cnt v\d+\.16b"), ("imt", r"smlal2? v\d+\.4s")])
 def test_the_kernels_are_vectorised_for_neon(deployed, method, whole):
     import capstone
 
@@ -146,7 +146,7 @@ def test_the_kernels_are_vectorised_for_neon(deployed, method, whole):
         " ".join(line[2:]) for line in reader.disasm_lite(content[content.index(b"\x7fELF") :], 0)
     )
     assert len(re.findall(whole, code)) >= 16
-    assert len(re.findall(r"fmla v\d+\.4s", code)) > 5 * len(re.findall(r"fmadd s", code)) > 0
+    assert len(re.findall(r"fmla v\d+\.4s", code)) > 100
 
 
 def test_score_agrees_with_the_host(on_board):

@@ -73,9 +73,17 @@ def hamming(_: Any, codes: Any, offset: Any, query: Any) -> Any:
 def paired_products(_: Any, rows: Any, offset: Any, vector: Any) -> Any:
     """The products of an int16 vector with 2 × 16 int8 rows, which lie at the offset as (pairs, 32, 2)."""
 
+    def paired(builder: Any, both: Any) -> Any:
+        if both.type == INTS:
+            return both
+        return builder.add(*(shuffle(builder, both, range(start, 2 * WIDTH, 2)) for start in (0, 1)))
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # x86 multiplies and adds a pair in one instruction. NEON multiplies and accumulates, so there the
+        # pairs are added last.
+        kind = INTS if builder.module.triple.startswith("x86") else _PAIRS[32]
         first = address(context, builder, rows, args[0], args[1], _PAIRS[8])
-        values, sums = context.make_array(vector)(context, builder, args[2]), _sums(builder, INTS, 2)
+        values, sums = context.make_array(vector)(context, builder, args[2]), _sums(builder, kind, 2)
         pairs = builder.bitcast(values.data, I32.as_pointer())
         with cgutils.for_range(builder, builder.lshr(values.nitems, values.nitems.type(1))) as loop:
             ask_for(builder, _nth(builder, first, loop.index, 2, 128))
@@ -84,9 +92,8 @@ def paired_products(_: Any, rows: Any, offset: Any, vector: Any) -> Any:
             for k, total in enumerate(sums):
                 features = builder.load(_nth(builder, first, loop.index, 2, k), align=1)
                 both = builder.mul(builder.sext(features, _PAIRS[32]), pair)
-                even, odd = (shuffle(builder, both, range(start, 2 * WIDTH, 2)) for start in (0, 1))
-                _add_to(builder, total, builder.add(even, odd))
-        products = [builder.sitofp(builder.load(total), FLOATS) for total in sums]
+                _add_to(builder, total, paired(builder, both) if kind == INTS else both)
+        products = [builder.sitofp(paired(builder, builder.load(total)), FLOATS) for total in sums]
         return context.make_tuple(builder, signature.return_type, products)
 
     return types.UniTuple(LANES, 2)(rows, types.intp, vector), generate
