@@ -52,10 +52,11 @@ class Feed:
             self._read = self._arrays
 
     def batches(
-        self, size: int, stage: str = "", progress: Progress | None = None
+        self, size: int, stage: str = "", progress: Progress | None = None, start: int = 0
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        for start in range(0, len(self.pool), size):
-            rows = slice(start, min(start + size, len(self.pool)))
+        """The rows from ``start`` on. Those before it are not read, and count as done."""
+        for first in range(start, len(self.pool), size):
+            rows = slice(first, min(first + size, len(self.pool)))
             yield rows, self._read(rows).reshape(-1, *self.row_shape)
             release(self.pool.x)
             if progress:
