@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from math import prod
-from typing import Callable, Iterator, Optional, Sequence
+from typing import Callable, Generator, Iterator, Optional, Sequence
 
 import numpy as np
-import psutil
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import free_bytes, require_memory
+from edge_teach.pools.ahead import read_ahead
 from edge_teach.pools.mapped import release
 from edge_teach.pools.pictures import Pictures
-from edge_teach.pools.pixels import Layout, check_fit, final_size, fitted, normalised
+from edge_teach.pools.pixels import Layout, check_fit, final_size, fitted, normalised, upright_size
 from edge_teach.pools.pool import Pool, is_sparse
 from edge_teach.preprocessing import Preprocessing
 
@@ -20,11 +23,13 @@ Progress = Callable[[str, int, Optional[int]], None]  # stage, done, total
 
 _MOST_BYTES = 384 * 2**20  # larger batches gain nothing
 _CACHED_BYTES = 80 * 2**20  # beyond this, a CPU's caches overflow and each row takes longer
+_LOCKED_BYTES = 4096  # a smaller picture file is mostly Python's work, which threads cannot share
+_CHUNK_BYTES = 2**19  # of picture files, for a thread to take at a time
 
 
 def batch_size(row_bytes: int, provider: str, threads: int) -> int:
     """Rows in a batch, given the most memory that one of them takes."""
-    fitting = min(psutil.virtual_memory().available // 2, _MOST_BYTES) // row_bytes
+    fitting = min(free_bytes() // 2, _MOST_BYTES) // row_bytes
     fastest = max(_CACHED_BYTES // row_bytes, 4, threads) if provider == "cpu" else fitting
     return max(1, min(fitting, fastest, 1024))
 
@@ -50,17 +55,32 @@ class Feed:
         else:
             self.row_shape = self._plan_arrays(tuple(shape), pool.x.shape[1:])
             self._read = self._arrays
+        self.survey = pool.x.survey if self.files else None  # its refusals come before any model is compiled
 
     def batches(
-        self, size: int, stage: str = "", progress: Progress | None = None, start: int = 0
+        self, size: int, stage: str = "", progress: Progress | None = None, start: int = 0, threads: int = 1
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """The rows from ``start`` on. Those before it are not read, and count as done."""
-        for first in range(start, len(self.pool), size):
-            rows = slice(first, min(first + size, len(self.pool)))
-            yield rows, self._read(rows).reshape(-1, *self.row_shape)
-            release(self.pool.x)
-            if progress:
-                progress(stage, rows.stop, len(self.pool))
+        """The rows from ``start`` on. Those before it are not decoded, and count as done.
+
+        With more than one of ``threads``, picture files are decoded ahead of the batch that is in use.
+        """
+        total = len(self.pool)
+        needed = 2 * min(size, total - start) * prod(self.row_shape) * self.dtype.itemsize
+        require_memory(
+            needed, f"A batch of {self.pool.name}", "Give a smaller --batch-size, or smaller rows."
+        )
+        with closing(self._from_files(range(start, total), size, threads)) as pictures:
+            for first in range(start, total, size):
+                rows = slice(first, min(first + size, total))
+                x = (
+                    self._normalised(np.stack(list(islice(pictures, size))))
+                    if self.files
+                    else self._read(rows)
+                )
+                yield rows, x.reshape(-1, *self.row_shape)
+                release(self.pool.x)
+                if progress:
+                    progress(stage, rows.stop, total)
 
     def _plan_pictures(self, shape: Sequence[int | None]) -> tuple[int, ...]:
         if self.dtype.kind != "f" or not (self.ours or len(shape) == 1):
@@ -88,27 +108,43 @@ class Feed:
         first = self.pool.x.open(0)
         return first.height, first.width
 
-    def _pictures(self, rows: slice) -> np.ndarray:
+    def _normalised(self, pixels: np.ndarray) -> np.ndarray:
         assert self.ours
-        if self.theirs is None:
-            pixels = np.stack([self._picture(row) for row in range(rows.start, rows.stop)])
-        else:
-            pixels = self.theirs.to_channels_last(self.pool.x[rows])
-            if self.steps.resize or (self.theirs.channels, *pixels.shape[1:3]) != self.target:
-                from PIL.Image import fromarray
-
-                pictures = (fromarray(row[..., 0] if row.shape[2] == 1 else row) for row in pixels)
-                pixels = np.stack([fitted(picture, self.steps, *self.target) for picture in pictures])
         return normalised(self.ours.from_channels_last(pixels), self.steps, self.ours.channel_axis)
 
-    def _picture(self, row: int) -> np.ndarray:
-        picture = self.pool.x.open(row)
-        if self.sizes_must_agree and (picture.height, picture.width) != self.target[1:]:
-            raise EdgeTeachError(
-                f"The pictures in {self.pool.name} differ in size, and the model does not fix one. Give "
-                "--resize."
-            )
-        return fitted(picture, self.steps, *self.target)
+    def _pictures(self, rows: slice) -> np.ndarray:
+        assert self.theirs
+        pixels = self.theirs.to_channels_last(self.pool.x[rows])
+        if self.steps.resize or (self.theirs.channels, *pixels.shape[1:3]) != self.target:
+            from PIL.Image import fromarray
+
+            pictures = (fromarray(row[..., 0] if row.shape[2] == 1 else row) for row in pixels)
+            pixels = np.stack([fitted(picture, self.steps, *self.target) for picture in pictures])
+        return self._normalised(pixels)
+
+    def _from_files(self, rows: range, size: int, threads: int) -> Generator[np.ndarray, None, None]:
+        from edge_teach.pools.decoding import decoded, reading
+
+        def read(row: int) -> np.ndarray:
+            path = self.pool.x.path(row)
+            picture, turn = decoded(path)
+            if self.sizes_must_agree and upright_size(picture, turn)[::-1] != self.target[1:]:
+                raise EdgeTeachError(
+                    f"{self.pool.x.files[0]!r} and {self.pool.x.files[row]!r} in {self.pool.name} differ in size, and "
+                    "the model does not fix one. Give --resize."
+                )
+            return fitted(picture, self.steps, *self.target, turn, f"The picture {path!r}")
+
+        assert self.survey
+        file_bytes, most_bytes = self.survey
+        fitting = min(threads, free_bytes() // 2 // max(most_bytes, 1))
+        with reading:
+            if fitting < 2:
+                yield from map(read, rows)
+            else:
+                workers = fitting if file_bytes > _LOCKED_BYTES else 1
+                chunk = max(1, min(size, _CHUNK_BYTES // file_bytes))
+                yield from read_ahead(read, rows, workers, chunk, min(size, 4 * workers * chunk))
 
     def _plan_arrays(self, shape: tuple[int | None, ...], given: tuple[int, ...]) -> tuple[int, ...]:
         self._check_type()

@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import walk
+from edge_teach.limits import require_memory
+from edge_teach.pools.listing import files_within
 from edge_teach.pools.pool import Pool
 
 if TYPE_CHECKING:
@@ -19,11 +21,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Pillow's EPS reader runs a program
 _ENDINGS = frozenset([
     "avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif",
     "tiff", "webp",
 ])  # fmt: skip
+_SPLITS = frozenset(["train", "training", "val", "valid", "validation", "test", "testing"])
+_SMALL_FILE = 2**16  # below this, reading the header twice would add much to a picture's time
+
+
+class Survey(NamedTuple):
+    file_bytes: int  # the mean
+    most_bytes: int  # of memory, to decode one of the files that are not small
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,30 +45,40 @@ class Pictures:
     def shape(self) -> tuple[int]:
         return (len(self.files),)
 
+    def path(self, row: int) -> str:
+        return os.path.join(self.folder, self.files[row])
+
     def open(self, row: int) -> Image:
         """The picture as a viewer shows it: upright, in 8-bit RGB or grey, and on white where it is clear."""
-        from PIL import Image, ImageOps
+        from edge_teach.pools.decoding import decoded
 
-        path = self.folder / self.files[row]
-        Image.init()
-        try:
-            with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as stored:
-                picture = ImageOps.exif_transpose(stored)
-        except Exception as error:  # each decoder has errors of its own
-            reason = "its format is not known" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise EdgeTeachError(
-                f"{str(path)!r} cannot be read: {reason}. Save it as PNG or JPEG, or remove it."
-            ) from None
-        if picture.mode.startswith(("I", "F")):
-            values = np.asarray(picture)
-            if picture.mode == "F" or values.min() < 0 or values.max() > 65535:
-                raise EdgeTeachError(
-                    f"{str(path)!r} has 32-bit pixels of unknown range. Save it with 8 or 16 bits."
-                )
-            return Image.fromarray(np.rint(values / 257).astype(np.uint8))
-        if picture.has_transparency_data:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
+        picture, turn = decoded(self.path(row))
+        if turn is None:
+            return picture
+        require_memory(4 * picture.width * picture.height, f"Turning {self.path(row)!r}", "Save it upright.")
+        return picture.transpose(turn)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Refuses before the first row, and all together, the files whose headers show a fault."""
+        from edge_teach.pools.decoding import checked_bytes
+
+        total, most, faults = 0, 0, []
+        for row, path in enumerate(map(self.path, range(len(self.files)))):
+            try:
+                size = os.path.getsize(path)
+            except OSError:
+                size = 0
+            total += size
+            try:
+                most = most if 0 < size < _SMALL_FILE else max(most, checked_bytes(path))
+            except EdgeTeachError as error:
+                faults.append((repr(self.files[row]), str(error)))
+        if faults:
+            others = ", ".join(name for name, _ in faults[1:11]) + " and so on" * (len(faults) > 11)
+            more = f" {len(faults) - 1:,} more cannot be used either: {others}." if others else ""
+            raise EdgeTeachError(faults[0][1] + more)
+        return Survey(total // len(self.files), most)
 
 
 def is_picture(path: Path | str) -> bool:
@@ -71,25 +89,36 @@ def read_pictures(path: Path) -> Pool:
     """One picture, a folder of them, or a folder of class folders. Rows are sorted by folder and name."""
     if path.is_file():
         return Pool(Pictures(path.parent, [path.name]), None, str(path))
-    found = walk(path)
-    files = [parts for parts in found if is_picture(parts[-1])]
-    others = [parts for parts in found if not is_picture(parts[-1])]
+    files: list[str] = []
+    others: list[str] = []
+    for name in files_within(path):
+        (files if is_picture(name) else others).append(name)
     if others:
         log.warning(
-            "%d files in %s are not pictures and are left out, such as %r.",
-            len(others),
-            path,
-            "/".join(others[0]),
+            "%d files in %s are not pictures and are left out, such as %r.", len(others), path, others[0]
         )
     if not files:
         raise EdgeTeachError(
             f"There are no pictures in {path}. Give a folder that holds a folder of them for each class."
         )
-    loose = [parts[0] for parts in files if len(parts) == 1]
-    if loose and len(loose) < len(files):
+    return Pool(Pictures(path, files), _labels(path, files), str(path))
+
+
+def _labels(path: Path, files: list[str]) -> np.ndarray | None:
+    labels = [name.partition("/")[0] for name in files if "/" in name]
+    if not labels:
+        return None
+    if len(labels) < len(files):
         raise EdgeTeachError(
-            f"{path} has class folders, but {loose[0]!r} is in none of them. Move it to its class, or out "
+            f"{path} has class folders, but {files[0]!r} is in none of them. Move it to its class, or out "
             "of the pool."
         )
-    labels = None if loose else np.array([parts[0] for parts in files])
-    return Pool(Pictures(path, ["/".join(parts) for parts in files]), labels, str(path))
+    names = sorted(set(labels))
+    splits = [name for name in names if name.lower() in _SPLITS]
+    if splits == names and any(name.count("/") > 1 for name in files):
+        train = next((name for name in names if name.lower().startswith("train")), names[0])
+        raise EdgeTeachError(
+            f"{path} holds the splits of a data set ({', '.join(names)}), and not its classes. Give one of "
+            f"them, such as {path / train}."
+        )
+    return np.array(labels)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Sequence
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.Image import Image, Transpose
 
 
 @dataclass(frozen=True)
@@ -70,27 +71,59 @@ def check_fit(steps: Preprocessing, layout: Layout | None) -> None:
             )
 
 
-def fitted(picture: Image, steps: Preprocessing, channels: int, height: int, width: int) -> np.ndarray:
-    """(height, width, channels). With neither resize nor crop, a picture of another size is stretched."""
+def upright_size(picture: Image, turn: Transpose | None) -> tuple[int, int]:
+    """Width and height."""
+    return picture.size[::-1] if _is_sideways(turn) else picture.size
+
+
+def _is_sideways(turn: Transpose | None) -> bool:
+    return turn is not None and turn.name in ("ROTATE_90", "ROTATE_270", "TRANSPOSE", "TRANSVERSE")
+
+
+def fitted(
+    picture: Image,
+    steps: Preprocessing,
+    channels: int,
+    height: int,
+    width: int,
+    turn: Transpose | None = None,
+    name: str = "A picture",
+) -> np.ndarray:
+    """(height, width, channels). With neither resize nor crop, a picture of another size is stretched.
+
+    ``turn`` sets the picture upright, as if that were done first.
+    """
     from PIL import Image
 
-    picture = picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
-    size = picture.size if steps.crop else (width, height)
+    mode, own = {1: "L", 3: "RGB", 4: "RGBA"}[channels], upright_size(picture, turn)
+    size = own if steps.crop else (width, height)
     if steps.resize and len(steps.resize) == 2:
         size = steps.resize[1], steps.resize[0]
     elif steps.resize:
-        size = (
-            steps.resize[0] * picture.width // min(picture.size),
-            steps.resize[0] * picture.height // min(picture.size),
-        )
+        size = steps.resize[0] * own[0] // min(own), steps.resize[0] * own[1] // min(own)
     if size[0] < width or size[1] < height:
         raise EdgeTeachError(
-            f"A picture of {size[1]} × {size[0]} is too small to crop to {height} × {width}. Give a larger "
+            f"{name} of {size[1]} × {size[0]} is too small to crop to {height} × {width}. Give a larger "
             "--resize."
         )
-    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-    picture = picture.resize(size, Image.Resampling.BILINEAR).crop((left, top, left + width, top + height))
-    return np.asarray(picture).reshape(height, width, channels)
+    require_memory(
+        4 * size[0] * (size[1] + own[1]),
+        f"{name}, resized to {size[1]:,} × {size[0]:,},",
+        "Crop it first, or give --resize a height and a width.",
+    )
+    if picture.mode not in (mode, "L"):  # grey is widened last, which gives the same values sooner
+        picture = picture.convert(mode)
+    if turn is not None:
+        # Pillow resizes the width, rounds, then resizes the height. A turn between the two has little to move.
+        narrow = (picture.width, size[0]) if _is_sideways(turn) else (size[0], picture.height)
+        picture = picture.resize(narrow, Image.Resampling.BILINEAR).transpose(turn)
+    if picture.size != size:
+        picture = picture.resize(size, Image.Resampling.BILINEAR)
+    if size != (width, height):
+        left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
+        picture = picture.crop((left, top, left + width, top + height))
+    pixels = (picture if picture.mode == mode else picture.convert(mode)).tobytes()
+    return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
 
 
 def normalised(rows: np.ndarray, steps: Preprocessing, channel_axis: int | None) -> np.ndarray:

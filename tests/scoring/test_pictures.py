@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from edge_teach import EdgeTeachError, load_pool
-from edge_teach.pools import batches
 from edge_teach.pools.batches import Feed, batch_size
 from edge_teach.pools.targets import label_positions
 from edge_teach.preprocessing import Preprocessing
@@ -208,7 +207,7 @@ def test_batches_shrink_with_the_free_memory(monkeypatch):
     memory, sizes = psutil.virtual_memory(), []
     for free in (2**33, 2**23, 2**10):
         monkeypatch.setattr(
-            batches.psutil, "virtual_memory", lambda free=free: memory._replace(available=free)
+            psutil, "virtual_memory", lambda free=free: memory._replace(available=free)
         )
         sizes.append(batch_size(2**20, "cpu", 1))
     assert sizes == [80, 4, 1]
