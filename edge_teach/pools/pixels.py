@@ -114,9 +114,7 @@ def fitted(
     if picture.mode not in (mode, "L"):  # grey is widened last, which gives the same values sooner
         picture = picture.convert(mode)
     if turn is not None:
-        # Pillow resizes the width, rounds, then resizes the height. A turn between the two has little to move.
-        narrow = (picture.width, size[0]) if _is_sideways(turn) else (size[0], picture.height)
-        picture = picture.resize(narrow, Image.Resampling.BILINEAR).transpose(turn)
+        picture = _turned(picture, turn, size, name)
     if picture.size != size:
         picture = picture.resize(size, Image.Resampling.BILINEAR)
     if size != (width, height):
@@ -124,6 +122,22 @@ def fitted(
         picture = picture.crop((left, top, left + width, top + height))
     pixels = (picture if picture.mode == mode else picture.convert(mode)).tobytes()
     return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
+
+
+def _turned(picture: Image, turn: Transpose, size: tuple[int, int], name: str) -> Image:
+    """Upright, and on its way to ``size``.
+
+    Pillow resizes the width, rounds, and then resizes the height, so a turn between the two has little to move.
+    Its newer releases start with the height if that loses over twice as much.
+    """
+    from PIL import Image
+
+    width, height = upright_size(picture, turn)
+    if 0 <= height - size[1] <= 2 * (width - size[0]):
+        narrow = (picture.width, size[0]) if _is_sideways(turn) else (size[0], picture.height)
+        picture = picture.resize(narrow, Image.Resampling.BILINEAR)
+    require_memory(4 * picture.width * picture.height, f"{name}, to be turned,", "Save it upright.")
+    return picture.transpose(turn)
 
 
 def normalised(rows: np.ndarray, steps: Preprocessing, channel_axis: int | None) -> np.ndarray:
