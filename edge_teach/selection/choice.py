@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.selection.coverage import cover, principal_components
+from edge_teach.limits import require_memory
+from edge_teach.selection.blocks import blocks
+from edge_teach.selection.coverage import components_bytes, cover, principal_components
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.matching import check_matching, confusion, unknown_classes
-from edge_teach.selection.noise import Beliefs, Refit, judge
+from edge_teach.selection.noise import Refit, Rows, fingerprints, fit_bytes, judge
 from edge_teach.selection.strata import gradient_coverage, shares
 
 log = logging.getLogger(__name__)
@@ -46,16 +48,20 @@ def choose(evidence: Evidence, budget: int, rng: np.random.Generator) -> Choice:
             "Finding the cut-off needs a classifier's logits, and here are only scores. Give --prune "
             "FRACTION, or a classifier as --teacher, or the .npz file of `edge-teach score --out scores.npz`."
         )
-    unknown = _unknown(evidence)
-    white, spreads = principal_components(logits if evidence.features is None else evidence.features)
-    beliefs = _beliefs(logits, labels, unknown, None if evidence.features is None else white, rng)
-    is_refitted = bool(beliefs.refit and beliefs.refit.used)
-    p, is_known = beliefs.probabilities, ~unknown[labels]
-    agrees, doubts = p.argmax(axis=1) == labels, np.where(is_known, beliefs.doubts, 0)
+    unknown, occurring = _unknown(evidence), _occurring(logits, labels, len(classes))
+    described = logits if evidence.features is None else evidence.features
+    _require(evidence, components_bytes(*described.shape) + fit_bytes(len(labels), len(occurring), 128))
+    white, spreads = principal_components(described)
+    features = white[:, :0] if evidence.features is None else white
+    p, doubts, refit = _beliefs(logits, labels, unknown, occurring, features, fingerprints(described), rng)
+    is_refitted, is_known = bool(refit and refit.used), ~unknown[labels]
+    agrees, doubts = p.argmax(axis=1) == labels, np.where(is_known, doubts, 0)
     is_suspect = ~agrees & (doubts > _SUSPECT)
     _check_supply(budget, int(is_suspect.sum()), len(labels), "look wrongly labelled", "mend those labels")
 
-    errors = p.sum(axis=1, where=np.arange(len(classes)) != labels[:, None])  # 1 − p would round to 0
+    errors = np.empty(len(p), np.float32)
+    for block in blocks(*p.shape):  # 1 − p would round to 0
+        errors[block] = p[block].sum(axis=1, where=np.arange(len(classes)) != labels[block, None])
     scores = errors if is_refitted else evidence.scores  # the gradients are those of the old head
     hard_share = _hard_share(float(1 - p.max(axis=1).mean()))
     rest = rng.permutation(np.flatnonzero(~is_suspect))  # ties must not follow the pool's order
@@ -75,16 +81,10 @@ def choose(evidence: Evidence, budget: int, rng: np.random.Generator) -> Choice:
 
     suspects = np.flatnonzero(is_suspect)
     suspects = suspects[np.lexsort((-errors[suspects], -doubts[suspects]))]
-    shown = p if is_refitted else _own_probabilities(logits, len(classes))
+    if not is_refitted:
+        _own_probabilities(logits, p)
     doubts[~is_known] = np.nan
-    return Choice(
-        np.sort(np.concatenate(kept)),
-        suspects,
-        np.flatnonzero(unknown).tolist(),
-        shown,
-        doubts,
-        beliefs.refit,
-    )
+    return Choice(np.sort(np.concatenate(kept)), suspects, np.flatnonzero(unknown).tolist(), p, doubts, refit)
 
 
 def choose_as_paper(
@@ -95,7 +95,9 @@ def choose_as_paper(
     if evidence.logits is not None:
         mask = _unknown(evidence)
         is_known, unknown = ~mask[evidence.labels], np.flatnonzero(mask).tolist()
-        probabilities = _own_probabilities(evidence.logits, len(mask))
+        _require(evidence, 0)
+        probabilities = np.zeros((len(is_known), len(mask)), np.float32)
+        _own_probabilities(evidence.logits, probabilities)
     known, others = np.flatnonzero(is_known), np.flatnonzero(~is_known)
     pruned = rows_in(prune, len(known))
     _check_supply(budget, pruned, len(is_known), "are pruned", "lower --prune")
@@ -124,12 +126,20 @@ def _unknown(evidence: Evidence) -> np.ndarray:
     """Check the set-up, and mark the classes that the teacher does not know."""
     labels, logits, classes = evidence.labels, evidence.logits, evidence.classes
     assert labels is not None and logits is not None and classes is not None
-    counts = confusion(labels, logits.argmax(axis=1), len(classes))
-    check_matching(counts, classes, logits.shape[1])
-    points = logits if evidence.features is None else evidence.features
-    unknown = unknown_classes(counts, logits.shape[1], labels, points)
+    predictions, outputs = logits.argmax(axis=1), logits.shape[1]
+    met = np.union1d(labels, predictions)  # a teacher may have 20,000 classes, and the table is their square
+    require_memory(
+        32 * len(met) ** 2, f"Comparing {len(met):,} classes", "Select from a part of them at a time."
+    )
+    names, own, labels = [classes[n] for n in met], int((met < outputs).sum()), np.searchsorted(met, labels)
+    counts = confusion(labels, np.searchsorted(met, predictions), len(met))
+    check_matching(counts, names, own, outputs)
+    unknown = np.zeros(len(classes), bool)
+    unknown[met] = unknown_classes(
+        counts, own, labels, logits if evidence.features is None else evidence.features
+    )
     if unknown.any():
-        taken = [f"{classes[n]!r} for {classes[counts[n].argmax()]!r}" for n in np.flatnonzero(unknown)]
+        taken = [f"{names[n]!r} for {names[counts[n].argmax()]!r}" for n in np.flatnonzero(unknown[met])]
         log.warning(
             "The teacher does not know %d of the classes, so their labels are kept unchecked. It mostly "
             "takes %s. If that is one class under two names, rename it.",
@@ -139,27 +149,59 @@ def _unknown(evidence: Evidence) -> np.ndarray:
     return unknown
 
 
-def _own_probabilities(logits: np.ndarray, classes: int) -> np.ndarray:
-    return np.pad(softmax(logits, axis=1), [(0, 0), (0, classes - logits.shape[1])])
+def _require(evidence: Evidence, working: int) -> None:
+    """Room for each row's probabilities and its few numbers, and for ``working`` bytes."""
+    rows, classes = len(evidence.scores), len(evidence.classes or [])
+    require_memory(
+        rows * (4 * classes + 100) + working,
+        f"Selecting from {rows:,} rows of {classes:,} classes",
+        "Select from a part of the pool at a time, or give its bare scores (`score --out scores.npy`) and "
+        "--prune FRACTION.",
+    )
+
+
+def _own_probabilities(logits: np.ndarray, out: np.ndarray) -> None:
+    out[:, logits.shape[1] :] = 0
+    for block in blocks(*logits.shape):
+        out[block, : logits.shape[1]] = softmax(logits[block], axis=1)
+
+
+def _occurring(logits: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """The classes to judge among: a teacher may have a thousand, and the pool five."""
+    named = np.bincount(logits.argmax(axis=1), minlength=classes)
+    return np.flatnonzero((np.bincount(labels, minlength=classes) > 0) | (named > _OFTEN * len(labels)))
 
 
 def _beliefs(
     logits: np.ndarray,
     labels: np.ndarray,
     unknown: np.ndarray,
-    white: np.ndarray | None,
+    occurring: np.ndarray,
+    white: np.ndarray,
+    prints: np.ndarray,
     rng: np.random.Generator,
-) -> Beliefs:
-    """Judge among the classes that occur: a teacher may have a thousand, and the pool five."""
-    classes, outputs = len(unknown), logits.shape[1]
-    named = np.bincount(logits.argmax(axis=1), minlength=classes)
-    occurring = np.flatnonzero((np.bincount(labels, minlength=classes) > 0) | (named > _OFTEN * len(labels)))
-    z = logits.take(np.minimum(occurring, outputs - 1), axis=1)
-    z[:, unknown[occurring]] = logits.max(axis=1, keepdims=True) - 2  # no opinion, until the head is refitted
-    beliefs = judge(z, np.searchsorted(occurring, labels), white, rng)
-    probabilities = np.zeros((len(labels), classes), np.float32)
-    probabilities[:, occurring] = beliefs.probabilities
-    return beliefs._replace(probabilities=probabilities)
+) -> tuple[np.ndarray, np.ndarray, Refit | None]:
+    """Each row's probabilities of the true class, and the doubt about its label."""
+    columns, unheard = np.minimum(occurring, logits.shape[1] - 1), np.flatnonzero(unknown[occurring])
+
+    def logits_of(rows: Any) -> np.ndarray:
+        whole = logits[rows]
+        z = whole.take(columns, axis=1)
+        if len(unheard):
+            z[:, unheard] = whole.max(axis=1, keepdims=True) - 2  # no opinion, until the head is refitted
+        return z
+
+    refit, found = judge(
+        Rows(logits_of, np.searchsorted(occurring, labels), white, prints, len(occurring)), rng
+    )
+    probabilities, doubts = (
+        np.zeros((len(labels), len(unknown)), np.float32),
+        np.empty(len(labels), np.float32),
+    )
+    for beliefs in found:
+        where = beliefs.rows if len(occurring) == len(unknown) else np.ix_(beliefs.rows, occurring)
+        probabilities[where], doubts[beliefs.rows] = beliefs.probabilities, beliefs.doubts
+    return probabilities, doubts, refit
 
 
 def _hard_share(teacher_error: float) -> float:

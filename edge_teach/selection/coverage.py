@@ -5,27 +5,50 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import csc_matrix
 
+from edge_teach.selection.blocks import blocks
+
 _BLOCK = 1024  # the most rows that are compared with one another
 _BLOCK_PICKS = 16  # with fewer picks than this, a block is not cut, whatever its size
 _ROUNDS = 6
 _WIDTH = 128
 _SAMPLE = 10_000
+_EXACT_WIDTH = 2048  # above this, the cube of the width is too long to wait
 
 
 def principal_components(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The features along their widest directions, at unit variance, and each direction's spread."""
-    sample = features[:: -(-len(features) // _SAMPLE)].astype(np.float64)
-    mean = sample.mean(axis=0)
-    sample -= mean
+    sample = features[:: -(-len(features) // _SAMPLE)]
+    mean, basis = sample.mean(axis=0, dtype=np.float64), None
+    if features.shape[1] > _EXACT_WIDTH:
+        sample = sample - mean.astype(np.float32)
+        basis = _wide_directions(sample)
+        sample = (sample @ basis).astype(np.float64)
+    else:
+        sample = sample - mean
     variances, directions = np.linalg.eigh(sample.T @ sample / len(sample))
     widest = np.flatnonzero(variances > 1e-6 * variances[-1] + 1e-30)[-_WIDTH:]
     spreads = np.sqrt(variances[widest]).astype(np.float32)
     projection = (directions[:, widest] / spreads).astype(np.float32)
+    projection = projection if basis is None else basis @ projection
     white = np.empty((len(features), len(widest)), np.float32)
-    for start in range(0, len(features), _SAMPLE):
-        rows = slice(start, start + _SAMPLE)
+    for rows in blocks(*features.shape):
         white[rows] = (features[rows] - mean.astype(np.float32)) @ projection
     return white, spreads
+
+
+def components_bytes(rows: int, width: int) -> int:
+    """The most memory that finding the components takes, with the copies that covering a class makes."""
+    sample = min(rows, _SAMPLE) * width
+    finding = 4 * sample + 32 * _WIDTH * width if width > _EXACT_WIDTH else 8 * sample + 40 * width**2
+    return finding + 12 * rows * min(width, _WIDTH)
+
+
+def _wide_directions(sample: np.ndarray) -> np.ndarray:
+    """A basis that nearly holds the widest directions, by subspace iteration (Halko et al. 2011)."""
+    basis = np.random.default_rng(0).standard_normal((sample.shape[1], _WIDTH + 32), np.float32)
+    for _ in range(4):
+        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+    return basis
 
 
 def cover(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

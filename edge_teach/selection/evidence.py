@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
+from edge_teach.selection.blocks import blocks
 
 FORMAT_VERSION = 1
 _NAMES = ("classes", "files")
@@ -30,6 +32,8 @@ class Evidence:
     def to_npz(self) -> bytes:
         content = io.BytesIO()
         arrays = {name: value for name, value in vars(self).items() if value is not None}
+        needed = sum(getattr(value, "nbytes", 0) for value in arrays.values())
+        require_memory(needed, "Saving the scores", "Score a part of the pool at a time.")
         np.savez(content, format_version=FORMAT_VERSION, **arrays)
         return content.getvalue()
 
@@ -41,26 +45,56 @@ def read_evidence(path: Path) -> Evidence:
         raise EdgeTeachError(f"There is no file {path}. {remedy}")
     try:
         with path.open("rb") as file:
+            _require(path, path.stat().st_size)
             stored = np.load(file)
             if isinstance(stored, np.ndarray):
                 return Evidence(stored)
+            _require(path, sum(member.file_size for member in stored.zip.infolist()))
             version = int(stored["format_version"])
             found = {field.name: stored[field.name] for field in fields(Evidence) if field.name in stored}
         if version <= FORMAT_VERSION:
             return Evidence(**{name: v.tolist() if name in _NAMES else v for name, v in found.items()})
-    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
+    except EdgeTeachError:
+        raise
+    except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
         raise EdgeTeachError(f"{path} does not hold saved scores, or is damaged. {remedy}") from None
     raise EdgeTeachError(f"{path} was written by a newer edge-teach. Upgrade edge-teach to read it.")
 
 
+def _require(path: Path, needed: int) -> None:
+    require_memory(needed, f"Reading {path}", "Select on a machine with more, or score a part of the pool.")
+
+
 def check_evidence(evidence: Evidence) -> None:
-    scores, labels, logits = evidence.scores, evidence.labels, evidence.logits
+    scores, labels, logits, features = evidence.scores, evidence.labels, evidence.logits, evidence.features
     if scores.ndim != 1 or not len(scores) or scores.dtype.kind not in "iuf":
         raise EdgeTeachError(f"The scores are {scores.dtype} of shape {scores.shape}. Give one number a row.")
-    if any(part is not None and len(part) != len(scores) for part in (labels, logits, evidence.features)):
+    if any(part is not None and part.shape[:1] != scores.shape for part in (labels, logits, features)):
         raise EdgeTeachError("The saved scores, labels and logits differ in length. Score the pool again.")
+    if not _belong_together(evidence):
+        raise EdgeTeachError(
+            "The saved labels, logits and names do not belong together. Score the pool again."
+        )
     sound = np.isfinite(scores)
     if labels is not None and logits is not None:
-        sound = (sound | (labels >= logits.shape[1])) & np.isfinite(logits).all(axis=1)
+        sound |= labels >= logits.shape[1]
+    for table in (table for table in (logits, features) if table is not None):
+        sound &= np.concatenate([np.isfinite(table[block]).all(axis=1) for block in blocks(*table.shape)])
     if not sound.all():
         raise EdgeTeachError(f"The score of row {sound.argmin()} is not finite. Score the pool again.")
+
+
+def _belong_together(evidence: Evidence) -> bool:
+    labels, logits, classes, files = evidence.labels, evidence.logits, evidence.classes, evidence.files
+    tables = [table for table in (logits, evidence.features) if table is not None]
+    if any(table.ndim != 2 or table.dtype.kind not in "iuf" or not table.size for table in tables):
+        return False
+    if files is not None and not (isinstance(files, list) and len(files) == len(evidence.scores)):
+        return False
+    if labels is None:
+        return logits is None
+    if not isinstance(classes, list) or labels.ndim != 1 or labels.dtype.kind not in "iu":
+        return False
+    return labels.min() >= 0 and len(classes) >= max(
+        labels.max() + 1, 0 if logits is None else logits.shape[1]
+    )

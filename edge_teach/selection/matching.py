@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import binom, norm
+from scipy.special import bdtrc, ndtri  # scipy.stats takes a quarter of a second to import
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.selection.blocks import blocks
 
 _SKILL = 0.05  # of the way from chance to the best agreement that the class counts allow
 _CLEARLY = 1.5  # times the present agreement
@@ -23,8 +24,11 @@ def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.n
     return np.bincount(labels * classes + predictions, minlength=classes**2).reshape(classes, classes)
 
 
-def check_matching(counts: np.ndarray, classes: Sequence[str], outputs: int) -> None:
-    """Stop if the classes are mixed up, or if the teacher only guesses. It has the first ``outputs``."""
+def check_matching(counts: np.ndarray, classes: Sequence[str], outputs: int, choices: int) -> None:
+    """Stop if the classes are mixed up, or if the teacher only guesses.
+
+    It has the first ``outputs`` of these classes, and ``choices`` in all.
+    """
     mixed = _better_matching(counts, outputs)
     own = counts[:outputs]
     agreement = np.trace(own) / own.sum()
@@ -38,17 +42,22 @@ def check_matching(counts: np.ndarray, classes: Sequence[str], outputs: int) -> 
             f"{now:.0%}. Correct the labels or folder names, or list its outputs in order with --classes."
         )
     given, predicted = own.sum(axis=1) / own.sum(), own.sum(axis=0)[:outputs] / own.sum()
-    baselines = [(1 / outputs, 1.0)]
+    baselines = [(1 / choices, 1.0)]
     if (own.sum(axis=1) >= _ENOUGH).sum() > 1:  # always naming the commonest class is guessing too
         baselines.append((given @ predicted, np.minimum(given, predicted).sum()))
     for chance, best in baselines:
-        is_luck = own.sum() >= _ENOUGH and best == 1 and binom.sf(np.trace(own) - 1, own.sum(), chance) > 0.01
+        is_luck = own.sum() >= _ENOUGH and best == 1 and _at_least(np.trace(own), own.sum(), chance) > 0.01
         if is_luck or agreement - chance <= _SKILL * (best - chance) + 1e-12:
             raise EdgeTeachError(
                 f"The teacher agrees with {agreement:.1%} of the labels, and guessing would give "
                 f"{chance:.1%}. Check its preprocessing (--scale, --mean, --std, --bgr, --resize), that the "
                 "labels are in the order of the rows, and that it was trained for this task."
             )
+
+
+def _at_least(hits: Any, tries: Any, chance: Any) -> Any:
+    """The binomial distribution's tail."""
+    return bdtrc(hits - 1, tries, chance)
 
 
 def _better_matching(counts: np.ndarray, outputs: int) -> dict[int, int]:
@@ -62,7 +71,7 @@ def _better_matching(counts: np.ndarray, outputs: int) -> dict[int, int]:
         moved = labels[(cycles == cycle) & (labels < outputs) & (sizes > 0)]
         now, then = counts[moved, moved].sum(), counts[moved, others[moved]].sum()
         is_clear = then > max(_CLEARLY * now, 0.6 * typical * sizes[moved].sum())
-        if is_clear and binom.sf(then - 1, then + now, 0.5) < _FLUKE:
+        if is_clear and _at_least(then, then + now, 0.5) < _FLUKE:
             mixed.update({int(n): int(others[n]) for n in moved if others[n] < outputs})
     return dict(sorted(mixed.items()))
 
@@ -74,13 +83,15 @@ def unknown_classes(counts: np.ndarray, outputs: int, labels: np.ndarray, points
     """
     sizes, hits = counts.sum(axis=1), np.diag(counts)
     elsewhere = (counts.sum(axis=0) - hits) / np.maximum(counts.sum() - sizes, 1)
-    recognised = (hits == counts.max(axis=1)) | (binom.sf(hits - 1, sizes, elsewhere) < _FLUKE)
+    recognised = (hits == counts.max(axis=1)) | (_at_least(hits, sizes, elsewhere) < _FLUKE)
     unknown = (sizes > 0) & ~recognised
     doubtful = np.flatnonzero((unknown & (sizes >= _ENOUGH) & (sizes < sizes.sum()))[:outputs])
     if len(doubtful):
-        mean, spread = points.mean(axis=0, dtype=np.float64), points.std(axis=0, dtype=np.float64) + 1e-6
+        mean = points.mean(axis=0, dtype=np.float64)
+        squares = sum(np.square(points[block] - mean).sum(axis=0) for block in blocks(*points.shape))
+        spread = np.sqrt(squares / len(points)) + 1e-6
         for label in doubtful:
             gaps = np.abs(points[labels == label].mean(axis=0, dtype=np.float64) - mean) / spread
             error = np.sqrt(1 / sizes[label] - 1 / sizes.sum())
-            unknown[label] = gaps.max() > error * norm.isf(_FLUKE / (2 * len(gaps)))
+            unknown[label] = gaps.max() > error * -ndtri(_FLUKE / (2 * len(gaps)))
     return unknown

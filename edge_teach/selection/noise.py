@@ -8,15 +8,19 @@ it is unsure, apart from the labels', which come anywhere. Refitting the head ad
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.sparse import csr_matrix
 from scipy.special import softmax
+
+from edge_teach.selection.blocks import blocks
 
 MOST_ROWS = 20_000  # that are fitted to: more would not move so few parameters
 _FOLDS = 4
+_TELLING = 0.3  # about how much a noisy label says, beside a true one. It bears only on the speed of the fit
+_MANY_PARAMETERS = 100_000  # from here on, L-BFGS takes as long as the rows do, so it remembers fewer steps
 _SIGNIFICANT = 2.5  # standard errors
 
 
@@ -31,9 +35,27 @@ class Refit:
 
 
 class Beliefs(NamedTuple):
+    """About a block of rows."""
+
+    rows: np.ndarray
     probabilities: np.ndarray  # (rows, classes) of the true class, from the row alone
     doubts: np.ndarray  # (rows,) that the label is wrong, from the row and the label
-    refit: Refit | None
+    likelihoods: np.ndarray  # (rows,) of the label
+
+
+class Rows(NamedTuple):
+    logits: Callable[[Any], np.ndarray]  # of some rows: the whole pool's are too large to copy
+    labels: np.ndarray
+    features: np.ndarray  # white, and of no width if there are none
+    prints: np.ndarray  # equal for copies of one row
+    classes: int
+
+    def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Rows and their logits, whose largest is 0. Classes are the first axis: that is much faster."""
+        for block in blocks(len(rows), self.classes):
+            z = np.array(self.logits(rows[block]).T, np.float32, order="C")
+            z -= z.max(axis=0)
+            yield rows[block], z
 
 
 class _Model(NamedTuple):
@@ -48,55 +70,67 @@ class _Model(NamedTuple):
 _SPREADS = (1.0, 3.0, 1.0, 2.0, 0.3)
 
 
-def judge(
-    logits: np.ndarray, labels: np.ndarray, features: np.ndarray | None, rng: np.random.Generator
-) -> Beliefs:
-    """``features`` are white. With them the head is refitted, if held-out rows show that this helps."""
-    z = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, np.float32)
-    classes, none = len(z), np.empty((len(labels), 0), np.float32)
-    sample = rng.permutation(len(labels))[:MOST_ROWS]
+def judge(pool: Rows, rng: np.random.Generator) -> tuple[Refit | None, Iterator[Beliefs]]:
+    """Beliefs about each row once. The head is refitted, if held-out rows show that this helps."""
+    classes, sample = pool.classes, rng.permutation(len(pool.labels))[:MOST_ROWS]
     zeros = (np.zeros(shape) for shape in ((classes, classes), classes, (classes, 0)))
     prior = _Model(np.ones(1), np.log([10.0 * classes]), *zeros)
-    plain = _fit(z.take(sample, 1), none[sample], labels[sample], prior, prior)
-    p, joint = _joint(plain, z, none, labels)
-    refit = None
-    if features is not None and len(sample) >= 10 * _FOLDS:
-        likelihoods, zero = joint.sum(axis=0), np.zeros((classes, features.shape[1]))
-        prior, start = prior._replace(weights=zero), plain._replace(weights=zero)
-        refit, refitted = _refit(z, features, labels, sample, likelihoods, prior, start)
-        p, joint = refitted or (p, joint)
-    total = joint.sum(axis=0)
-    joint[labels, np.arange(len(labels))] = 0  # so that a tiny doubt does not round to zero
-    return Beliefs(p.T, joint.sum(axis=0) / total, refit)
+    plain, refit = _fit(pool, sample, prior, prior), None
+    distinct, firsts = np.unique(pool.prints[sample], return_index=True)
+    if pool.features.shape[1] and len(distinct) >= 10 * _FOLDS:
+        # No row is judged by a head that saw its label, so its copies share its fold.
+        places = np.minimum(np.searchsorted(distinct, pool.prints), len(distinct) - 1)
+        folds = np.where(distinct[places] == pool.prints, firsts.argsort().argsort()[places] % _FOLDS, _FOLDS)
+        refit, models = _refit(pool, sample, folds[sample], prior, plain)
+        if refit.used:
+            models.append(_Model(*(np.mean(part, axis=0) for part in zip(*models))))  # for rows of no fold
+            parts = (_beliefs(model, pool, np.flatnonzero(folds == n)) for n, model in enumerate(models))
+            return refit, chain.from_iterable(parts)
+    return refit, _beliefs(plain, pool, np.arange(len(pool.labels)))
+
+
+def fingerprints(features: np.ndarray) -> np.ndarray:
+    """64 bits of each row."""
+    factors = np.random.default_rng(0).integers(2**64, size=features.shape[1], dtype=np.uint64)
+    words = (features[block].astype(np.float32).view(np.uint32) for block in blocks(*features.shape))
+    return np.concatenate([block @ factors for block in words])
+
+
+def fit_bytes(rows: int, classes: int, width: int) -> int:
+    """The most memory that ``judge`` takes: its sample, and L-BFGS's copies of the parameters."""
+    return 4 * min(rows, MOST_ROWS) * (classes + width) + 400 * classes * (classes + width) + 50 * rows
 
 
 def _refit(
-    z: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    sample: np.ndarray,
-    likelihoods: np.ndarray,
-    prior: _Model,
-    start: _Model,
-) -> tuple[Refit, tuple[np.ndarray, np.ndarray] | None]:
-    """Cross-fit a head, which must beat the teacher's agreement and the present labels' ``likelihoods``."""
-    folds, models, outputs = [sample[n::_FOLDS] for n in range(_FOLDS)], [], []
-    for n, held in enumerate(folds):
-        rows = np.delete(sample, np.s_[n::_FOLDS])
-        models.append(_fit(z.take(rows, 1), x[rows], y[rows], prior, start))
-        outputs.append(_joint(models[-1], z[:, held], x[held], y[held]))
-        rows, (p, joint) = np.concatenate(folds[: n + 1]), map(np.hstack, zip(*outputs))
-        gains = np.log(joint.sum(axis=0) / likelihoods[rows])
+    pool: Rows, sample: np.ndarray, folds: np.ndarray, prior: _Model, plain: _Model
+) -> tuple[Refit, list[_Model]]:
+    """Cross-fit a head, which must beat the teacher's agreement and the ``plain`` model's likelihoods."""
+    zero = np.zeros((pool.classes, pool.features.shape[1]))
+    prior, start = prior._replace(weights=zero), plain._replace(weights=zero)
+    models, found = [], []
+    for n in range(_FOLDS):
+        held = sample[folds == n]
+        models.append(_fit(pool, sample[folds != n], prior, start))
+        for old, new in zip(_beliefs(plain, pool, held), _beliefs(models[-1], pool, held)):
+            hits = (
+                p.argmax(axis=1) == pool.labels[new.rows] for p in (pool.logits(new.rows), new.probabilities)
+            )
+            found.append(np.array([np.log(new.likelihoods / old.likelihoods), *hits], np.float64))
+        gains, before, after = np.hstack(found)
         if _is_positive(-gains):  # the usual case, which needs no more folds
             break
-    before, after = z[:, rows].argmax(axis=0) == y[rows], p.argmax(axis=0) == y[rows]
-    used = _is_positive(gains) and _is_positive(after.astype(float) - before)
-    refit = Refit(used, len(rows), float(before.mean()), float(after.mean()))
-    if not used:
-        return refit, None
-    everywhere = _joint(_Model(*(np.mean(part, axis=0) for part in zip(*models))), z, x, y)
-    everywhere[0][:, rows], everywhere[1][:, rows] = p, joint  # no row is judged by a head that saw its label
-    return refit, everywhere
+    used = _is_positive(gains) and _is_positive(after - before)
+    return Refit(used, len(gains), float(before.mean()), float(after.mean())), models
+
+
+def _beliefs(model: _Model, pool: Rows, rows: np.ndarray) -> Iterator[Beliefs]:
+    flips, model = _flip_matrix(model), _narrow(model)
+    for block, z in pool.blocks(rows):
+        p, y = _probabilities(model, z, pool.features[block]), pool.labels[block]
+        joint = p * flips.take(y, 1)
+        total = joint.sum(axis=0)
+        joint[y, np.arange(len(y))] = 0  # so that a tiny doubt does not round to zero
+        yield Beliefs(block, p.T, joint.sum(axis=0) / total, total)
 
 
 def _is_positive(gains: np.ndarray) -> bool:
@@ -105,47 +139,81 @@ def _is_positive(gains: np.ndarray) -> bool:
 
 def _flip_matrix(model: _Model) -> np.ndarray:
     """The probability of each label, for each true class."""
-    return np.maximum(softmax(model.flips + model.trust * np.eye(len(model.flips)), axis=1), 1e-12)
+    odds = model.flips.astype(np.float32)
+    odds[np.diag_indices(len(odds))] += model.trust
+    return np.maximum(softmax(odds, axis=1), np.float32(1e-12))
 
 
-def _joint(model: _Model, z: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """P(class | row) and P(class, label | row). Classes are the first axis, as in z: that is much faster."""
-    p = np.float32(model.sharpness[0]) * z + model.offsets.astype(np.float32)[:, None]
-    if x.shape[1]:
-        p += model.weights.astype(np.float32) @ x.T
+def _narrow(model: _Model) -> _Model:
+    return _Model(*(part.astype(np.float32) for part in model))
+
+
+def _probabilities(model: _Model, z: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """P(class | row), with the classes first."""
+    p = model.sharpness * z
+    p += model.offsets[:, None]
+    if model.weights.size:
+        p += model.weights @ x.T
     p -= p.max(axis=0)
     np.exp(np.maximum(p, -40, out=p), out=p)  # denormal numbers are slow
-    p /= p.sum(axis=0)
-    return p, p * _flip_matrix(model).astype(np.float32).take(y, 1)
+    p *= 1 / p.sum(axis=0)
+    return p
 
 
 def _flat(model: _Model) -> np.ndarray:
     return np.concatenate([np.ravel(part) for part in model])
 
 
-def _fit(z: np.ndarray, x: np.ndarray, y: np.ndarray, prior: _Model, start: _Model) -> _Model:
+def _curvature(parts: Sequence[tuple[np.ndarray, ...]], model: _Model) -> _Model:
+    """Roughly, of the rows' log-likelihood along each parameter."""
+    narrow, sharpness = _narrow(model), 0.0
+    sizes, doubts = np.zeros((2, len(model.offsets)))
+    for z, x, _, _ in parts:
+        p = _probabilities(narrow, z, x)
+        sharpness += float(np.vdot(p, np.square(z - (p * z).sum(axis=0))))
+        sizes += p.sum(axis=1)
+        doubts += (p * (1 - p)).sum(axis=1)
+    matrix = _flip_matrix(model)
+    flips = sizes[:, None] * matrix * (1 - matrix)
+    weights = np.broadcast_to(_TELLING * doubts[:, None], model.weights.shape)
+    return _Model(np.array(_TELLING * sharpness), np.trace(flips), flips, _TELLING * doubts, weights)
+
+
+def _fit(pool: Rows, rows: np.ndarray, prior: _Model, start: _Model) -> _Model:
     """The most probable model."""
+    parts = []
+    for block, z in pool.blocks(rows[np.argsort(pool.labels[rows], kind="stable")]):
+        labels = np.unique(pool.labels[block])  # only a few, so a block touches little of the matrix of flips
+        one_hot = (pool.labels[block] == labels[:, None]).astype(np.float32)
+        parts.append((z, pool.features[block, : prior.weights.shape[1]], labels, one_hot))
     sizes = [part.size for part in prior]
     centre, spreads = _flat(prior), np.repeat(_SPREADS, sizes)
-    units = np.repeat([1 / max(float(z.std()), 1.0), 1, 5, 2, 1], sizes)  # even out the curvature
-    one_hot = csr_matrix((np.ones(len(y), np.float32), y, np.arange(len(y) + 1)), (len(y), len(z)))
+    units = (spreads**-2 + _flat(_curvature(parts, start))) ** -0.5  # L-BFGS is fastest where it is even
 
     def model_of(point: np.ndarray) -> _Model:
         parts = np.split(point * units, np.cumsum(sizes)[:-1])
         return _Model(*(part.reshape(like.shape) for part, like in zip(parts, prior)))
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        model = model_of(point)
-        p, posterior = _joint(model, z, x, y)
-        likelihoods = posterior.sum(axis=0)
-        posterior /= likelihoods
-        p -= posterior
-        counts = posterior @ one_hot
-        flips = _flip_matrix(model) * counts.sum(axis=1, keepdims=True) - counts
-        gradient = _Model(np.vdot(p, z), np.trace(flips), flips, p.sum(axis=1), p @ x)
+        model = _narrow(model_of(point))
+        matrix, value = _flip_matrix(model), 0.0
+        counts, sharpness = np.zeros_like(matrix), 0.0
+        offsets, weights = np.zeros(pool.classes), np.zeros_like(model.weights)
+        for z, x, labels, one_hot in parts:
+            p, posterior = _probabilities(model, z, x), matrix[:, labels] @ one_hot
+            posterior *= p
+            likelihoods = posterior.sum(axis=0)
+            posterior *= 1 / likelihoods
+            p -= posterior
+            value -= np.log(likelihoods).sum(dtype=np.float64)
+            counts[:, labels] += posterior @ one_hot.T
+            sharpness += float(np.vdot(p, z))
+            offsets += p.sum(axis=1)
+            weights += p @ x
+        flips = matrix * counts.sum(axis=1, keepdims=True) - counts
+        gradient = _Model(np.array(sharpness), np.trace(flips, dtype=np.float64), flips, offsets, weights)
         away = (point * units - centre) / spreads
-        value = away @ away / 2 - np.log(likelihoods).sum(dtype=np.float64)
-        return value, (_flat(gradient) + away / spreads) * units
+        return value + away @ away / 2, (_flat(gradient) + away / spreads) * units
 
-    options = {"maxiter": 150, "ftol": 1e-8}
+    options = {"maxiter": 150, "ftol": 1e-8, "maxcor": 10 if len(units) < _MANY_PARAMETERS else 4}
     return model_of(minimize(objective, _flat(start) / units, jac=True, method="L-BFGS-B", options=options).x)
