@@ -125,18 +125,19 @@ class Feed:
     def _from_files(self, rows: range, size: int, threads: int) -> Generator[np.ndarray, None, None]:
         from edge_teach.pools.decoding import decoded, reading
 
+        pictures: Pictures = self.pool.x
+
         def read(row: int) -> np.ndarray:
-            path = self.pool.x.path(row)
+            path = pictures.path(row)
             picture, turn = decoded(path)
             if self.sizes_must_agree and upright_size(picture, turn)[::-1] != self.target[1:]:
                 raise EdgeTeachError(
-                    f"{self.pool.x.files[0]!r} and {self.pool.x.files[row]!r} in {self.pool.name} differ in size, and "
-                    "the model does not fix one. Give --resize."
+                    f"{pictures.files[0]!r} and {pictures.files[row]!r} in {self.pool.name} differ in size, "
+                    "and the model does not fix one. Give --resize."
                 )
             return fitted(picture, self.steps, *self.target, turn, f"The picture {path!r}")
 
-        assert self.survey
-        file_bytes, most_bytes = self.survey
+        file_bytes, most_bytes = pictures.survey
         fitting = min(threads, free_bytes() // 2 // max(most_bytes, 1))
         with reading:
             if fitting < 2:

@@ -101,7 +101,8 @@ def _opened(path: str) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         pixels = int(re.findall(r"\d+", str(error))[0])
         raise EdgeTeachError(
-            f"{path!r} has {pixels / 1e6:,.0f} megapixels, and the limit is {MOST_PIXELS / 1e6:,.0f}. {_SMALLER}"
+            f"{path!r} has {pixels / 1e6:,.0f} megapixels, and the limit is {MOST_PIXELS / 1e6:,.0f}. "
+            f"{_SMALLER}"
         ) from None
     except Exception as error:  # each decoder has errors of its own
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -55,8 +55,8 @@ def _target(link: Path, root: Path) -> Path:
     real = Path(os.path.realpath(link))
     if real != root and root not in real.parents:
         raise EdgeTeachError(
-            f"{str(link)!r} is a link to {str(real)!r}, which is outside the folder, and so is not read. If you "
-            "trust the folder's links, give a copy without them: `cp -RLl FOLDER COPY` takes no more space."
+            f"{str(link)!r} is a link to {str(real)!r}, which is outside the folder, and so is not read. "
+            "If you trust the links, give a copy without them: `cp -RLl FOLDER COPY` takes no more space."
         )
     return real
 

@@ -127,8 +127,8 @@ def fitted(
 def _turned(picture: Image, turn: Transpose, size: tuple[int, int], name: str) -> Image:
     """Upright, and on its way to ``size``.
 
-    Pillow resizes the width, rounds, and then resizes the height, so a turn between the two has little to move.
-    Its newer releases start with the height if that loses over twice as much.
+    Pillow resizes the width, rounds, and then resizes the height, so a turn between the two has little to
+    move. Its newer releases start with the height if that loses over twice as much.
     """
     from PIL import Image
 

@@ -78,7 +78,9 @@ def test_each_orientation_comes_out_upright(ending, pixels, tmp_path):
 def test_fitting_gives_exactly_the_pixels_of_the_plain_way(size, turn, mode, channels, resize):
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
     picture = picture.convert(mode)
-    plain = (picture if turn is None else picture.transpose(turn)).convert(["L", "RGB", "RGBA"][channels // 2])
+    plain = (picture if turn is None else picture.transpose(turn)).convert(
+        ["L", "RGB", "RGBA"][channels // 2]
+    )
     if resize and len(resize) == 1:
         width, height = (resize[0] * side // min(size) for side in plain.size)
     else:
@@ -142,7 +144,9 @@ def test_200_megapixels_are_read_and_pillow_keeps_its_own_limit(tmp_path):
 @pytest.mark.filterwarnings("ignore:Image size")
 def test_a_picture_past_the_limit_or_the_memory_is_refused_from_its_header(tmp_path, monkeypatch):
     for side, megapixels in (30_000, "900"), (100_000, "10,000"):
-        with pytest.raises(EdgeTeachError, match=rf"a\.png' has {megapixels} megapixels, and the limit is 500"):
+        with pytest.raises(
+            EdgeTeachError, match=rf"a\.png' has {megapixels} megapixels, and the limit is 500"
+        ):
             fed(claiming(tmp_path / "a.png", side, side))
     monkeypatch.setattr(limits, "free_bytes", lambda: 300_000_000)
     with pytest.raises(EdgeTeachError, match=r"a\.png', of 10,000 × 10,000 pixels, needs 500 MB"):

@@ -206,8 +206,6 @@ def test_an_npy_file_is_never_unpickled_or_read_past_its_end(tmp_path):
 def test_batches_shrink_with_the_free_memory(monkeypatch):
     memory, sizes = psutil.virtual_memory(), []
     for free in (2**33, 2**23, 2**10):
-        monkeypatch.setattr(
-            psutil, "virtual_memory", lambda free=free: memory._replace(available=free)
-        )
+        monkeypatch.setattr(psutil, "virtual_memory", lambda free=free: memory._replace(available=free))
         sizes.append(batch_size(2**20, "cpu", 1))
     assert sizes == [80, 4, 1]
