@@ -47,6 +47,10 @@ CASES = {
 }
 
 
+def peak_bytes(process="self"):
+    return 1024 * int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def measured(command, cores, environment=None):
     """Seconds and peak bytes."""
     began, peak = time.perf_counter(), 0
@@ -58,10 +62,9 @@ def measured(command, cores, environment=None):
     )
     while process.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):  # it may end at any moment
-            own = 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
             workers = process.children() if len(cores) > 1 else []
             theirs = sum(worker.memory_full_info().uss for worker in workers)
-            peak = max(peak, own, process.memory_info().rss + theirs)
+            peak = max(peak, peak_bytes(process.pid), process.memory_info().rss + theirs)
         time.sleep(0.05)
     if process.returncode:
         raise SystemExit(f"{command} failed.")

@@ -87,10 +87,11 @@ def main(folder, settings, out):
     loader = torch.utils.data.DataLoader(pool, settings["batch_size"], num_workers=settings["workers"])
     batches = [(y, *score(inputs(x), y)) for x, y in loader]
     labels, scores, logits, features = map(torch.cat, zip(*batches))
-    agrees, classes, kept = logits.argmax(1) == labels, labels.unique(), []
+    agrees, kept = logits.argmax(1) == labels, []
+    classes = labels[agrees].unique()
     for label in classes:
         rows = torch.nonzero(agrees & (labels == label))[:, 0]
-        points = features[rows] / features[rows].var(0).sum().sqrt()
+        points = features[rows] / features[rows].var(0, correction=0).sum().sqrt().clamp(min=1e-9)
         points = torch.column_stack([points, scores[rows].argsort().argsort() / len(rows)])
         kept.append(rows[medoids(points, int(settings["keep"] * len(pool)) // len(classes))])
     np.savez(out, rows=torch.cat(kept), scores=scores, logits=logits, features=features)

@@ -1,4 +1,4 @@
-"""Generated folders of ten classes, and a teacher for each: a random network whose head is fitted to them."""
+"""Generated folders of ten classes, and a teacher for each: a network briefly trained on such scenes."""
 
 import colorsys
 import os
@@ -11,6 +11,7 @@ from PIL import Image
 import edge_teach
 
 CLASSES = 10
+_STEPS = 80
 _WRONG = 0.1  # of the labels
 
 
@@ -42,17 +43,18 @@ def write_folder(path, rows, distinct, size, endings):
 def write_teacher(path, network, resize, crop):
     """As ``path``, for edge-teach, and beside it as a .pt file. Returns the network and a batch for it."""
     torch.manual_seed(0)
-    rng, y = np.random.default_rng(1), torch.arange(200) % CLASSES
+    rng, y = np.random.default_rng(1), torch.arange(130) % CLASSES
     x = inputs(torch.tensor(np.stack([scene(int(label), (crop, crop), rng) for label in y])))
     model = getattr(networks, network)()
-    for layer in model.modules():
-        layer.momentum = 1.0  # BatchNorm takes its statistics from the one batch
-    with torch.no_grad():
-        model(x)
-        features = model.eval()[:-1](x)
-        means = torch.stack([features[y == label].mean(0) for label in range(CLASSES)])
-        sharpness = 4 / (features - means[y]).square().sum(1).mean()
-        model[-1].weight[:], model[-1].bias[:] = sharpness * means, -sharpness * means.square().sum(1) / 2
+    optimiser = torch.optim.Adam(model.parameters())
+    for step in range(_STEPS):
+        optimiser.param_groups[0]["lr"] = 0.005 * (1 - step / _STEPS)
+        rows = torch.randperm(len(y))[:20]
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+        optimiser.step()
+    torch.optim.swa_utils.update_bn([x], model)
+    model.eval()
     torch.save(model.state_dict(), path.with_suffix(".pt"))
     edge_teach.export(model, x[:3], path, resize=resize, crop=crop, scale=1 / 255, mean=MEAN, std=STD)
     return model, x, y

@@ -20,6 +20,7 @@ import numpy as np
 import selection_methods as methods
 import selection_paper as paper
 import selection_pools as pools
+from tables import header, row
 
 import edge_teach
 from edge_teach.files import write_whole
@@ -57,9 +58,10 @@ def percent(runs, key):
     return 100 * np.mean([run[key] for run in runs])
 
 
-def markdown(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
+def markdown(titles, rows):
+    header(*titles)
+    for cells in rows:
+        row(*cells)
 
 
 def targets(settings, args):

@@ -78,7 +78,7 @@ class Feed:
                     else self._read(rows)
                 )
                 yield rows, x.reshape(-1, *self.row_shape)
-                release(self.pool.x)
+                release(self.pool.x, rows)
                 if progress:
                     progress(stage, rows.stop, total)
 
@@ -115,7 +115,8 @@ class Feed:
     def _pictures(self, rows: slice) -> np.ndarray:
         assert self.theirs
         pixels = self.theirs.to_channels_last(self.pool.x[rows])
-        if self.steps.resize or (self.theirs.channels, *pixels.shape[1:3]) != self.target:
+        size = list(pixels.shape[1:3])
+        if self.steps.resize not in (None, size, [min(size)]) or (self.theirs.channels, *size) != self.target:
             from PIL.Image import fromarray
 
             pictures = (fromarray(row[..., 0] if row.shape[2] == 1 else row) for row in pixels)
