@@ -11,13 +11,14 @@ from PIL import Image
 import edge_teach
 
 CLASSES = 10
+_GRAIN = 0.08  # gives a JPEG as many bytes as a camera's
 _STEPS = 80
 _WRONG = 0.1  # of the labels
 
 
 def scene(label, size, rng):
     """Blotches around the class's colour."""
-    colour = 255 * np.array(colorsys.hsv_to_rgb(label / CLASSES, 0.5, 0.7)) + rng.normal(0, 8, 3)
+    colour = 255 * np.array(colorsys.hsv_to_rgb(label / CLASSES, 0.5, 0.7)) + rng.normal(0, 4, 3)
     blotches = np.clip(colour + rng.normal(0, 30, (12, 16, 3)), 0, 255).astype(np.uint8)
     return Image.fromarray(blotches).resize(size, Image.Resampling.BILINEAR)
 
@@ -36,15 +37,17 @@ def write_folder(path, rows, distinct, size, endings):
             continue
         exif = Image.Exif()
         exif[0x0112] = 1 if row % 4 else 6
-        picture = Image.blend(scene(truth, size, rng), grain, 0.08)  # as many bytes as a camera's
+        picture = Image.blend(scene(truth, size, rng), grain, _GRAIN)
         picture.save(saved[row], **({"quality": 92, "exif": exif} if ending == "jpg" else {}))
 
 
 def write_teacher(path, network, resize, crop):
     """As ``path``, for edge-teach, and beside it as a .pt file. Returns the network and a batch for it."""
     torch.manual_seed(0)
-    rng, y = np.random.default_rng(1), torch.arange(130) % CLASSES
-    x = inputs(torch.tensor(np.stack([scene(int(label), (crop, crop), rng) for label in y])))
+    rng, y = np.random.default_rng(1), torch.arange(300) % CLASSES
+    grey = Image.new("RGB", (crop, crop), "grey")  # what the grain shrinks to
+    scenes = [scene(int(label), (resize * 4 // 3, resize), rng).crop(grey.getbbox()) for label in y]
+    x = inputs(torch.tensor(np.stack([Image.blend(picture, grey, _GRAIN) for picture in scenes])))
     model = getattr(networks, network)()
     optimiser = torch.optim.Adam(model.parameters())
     for step in range(_STEPS):
@@ -53,7 +56,7 @@ def write_teacher(path, network, resize, crop):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
         optimiser.step()
-    torch.optim.swa_utils.update_bn([x], model)
+    torch.optim.swa_utils.update_bn([x[:100]], model)
     model.eval()
     torch.save(model.state_dict(), path.with_suffix(".pt"))
     edge_teach.export(model, x[:3], path, resize=resize, crop=crop, scale=1 / 255, mean=MEAN, std=STD)
