@@ -72,13 +72,12 @@ class Feed:
         with closing(self._from_files(range(start, total), size, threads)) as pictures:
             for first in range(start, total, size):
                 rows = slice(first, min(first + size, total))
-                x = (
-                    self._normalised(np.stack(list(islice(pictures, size))))
-                    if self.files
-                    else self._read(rows)
-                )
+                if self.files:
+                    x = self._normalised(np.stack(list(islice(pictures, size))))
+                else:
+                    x = self._read(rows)
                 yield rows, x.reshape(-1, *self.row_shape)
-                release(self.pool.x, rows)
+                release(self.pool.x)
                 if progress:
                     progress(stage, rows.stop, total)
 

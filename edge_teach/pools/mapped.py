@@ -12,7 +12,6 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.pool import Pool, Schema
 
 _PARTNERS = {"x": "y", "X": "y", "images": "labels", "features": "labels"}
-_AROUND = 2**21  # reading one page may bring back this much before it
 
 
 def read_npy(path: Path, label: str | int | None) -> Pool:
@@ -43,19 +42,14 @@ def mapped(path: Path) -> np.ndarray:
         ) from None
 
 
-def release(x: object, rows: slice = slice(None)) -> None:
-    """Drop the pages that reading a mapped array brought in, which would otherwise count as our memory.
-
-    The time that this takes grows with ``rows``, whether they were read or not.
-    """
-    if not isinstance(x, np.ndarray) or not hasattr(mmap, "MADV_DONTNEED"):
-        return
-    part, whole = x[rows], x
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if isinstance(whole, np.memmap) and whole.mode != "c" and isinstance(whole.base, mmap.mmap):
-        start, stop = 0, len(whole.base)
-        if part.flags.c_contiguous and part.size:
-            first = part.ctypes.data - np.frombuffer(whole.base, np.uint8).ctypes.data
-            start, stop = max(first // _AROUND - 1, 0) * _AROUND, first + part.nbytes
-        whole.base.madvise(mmap.MADV_DONTNEED, start, stop - start)
+def release(x: object) -> None:
+    """Drop the pages that reading a mapped array brought in, which would otherwise count as our memory."""
+    while isinstance(x, np.ndarray):
+        if (
+            isinstance(x, np.memmap)
+            and x.mode != "c"
+            and isinstance(x.base, mmap.mmap)
+            and hasattr(mmap, "MADV_DONTNEED")
+        ):
+            x.base.madvise(mmap.MADV_DONTNEED)
+        x = x.base

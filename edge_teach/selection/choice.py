@@ -194,10 +194,8 @@ def _beliefs(
     refit, found = judge(
         Rows(logits_of, np.searchsorted(occurring, labels), white, prints, len(occurring)), rng
     )
-    probabilities, doubts = (
-        np.zeros((len(labels), len(unknown)), np.float32),
-        np.empty(len(labels), np.float32),
-    )
+    probabilities = np.zeros((len(labels), len(unknown)), np.float32)
+    doubts = np.empty(len(labels), np.float32)
     for beliefs in found:
         where = beliefs.rows if len(occurring) == len(unknown) else np.ix_(beliefs.rows, occurring)
         probabilities[where], doubts[beliefs.rows] = beliefs.probabilities, beliefs.doubts
