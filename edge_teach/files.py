@@ -19,7 +19,6 @@ from edge_teach.errors import CannotWrite
 PathLike = Union[str, "os.PathLike[str]"]
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SYSTEM_FILES = frozenset(["$recycle.bin", "@eadir", "__macosx", "desktop.ini", "lost+found", "thumbs.db"])
 
 
 def npy_bytes(array: Any) -> bytes:
@@ -164,18 +163,3 @@ def _lock(file: IO[bytes]) -> None:
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[tuple[str, ...]]:
-    """A folder's own files, then those of its folders. Links are followed, but not round in a circle."""
-    above |= {folder.resolve()}
-    with os.scandir(folder) as found:
-        entries = sorted(
-            (entry.is_dir(), entry.name)
-            for entry in found
-            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FILES
-        )
-    files: list[tuple[str, ...]] = [(name,) for is_folder, name in entries if not is_folder]
-    for name in (name for is_folder, name in entries if is_folder and (folder / name).resolve() not in above):
-        files += [(name, *parts) for parts in walk(folder / name, above)]
-    return files

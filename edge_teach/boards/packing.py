@@ -13,7 +13,8 @@ from edge_teach.boards.jetpack import JetPack
 from edge_teach.boards.manifest import Entry, Manifest
 from edge_teach.boards.profile import DEVICES
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, walk
+from edge_teach.files import PathLike
+from edge_teach.pools.listing import files_within
 
 LAUNCHER = "edge-teach"
 SITE = "site"
@@ -38,7 +39,7 @@ main()
 
 def files_of(path: Path) -> list[Path]:
     """A file, or the files below a folder. Hidden names such as .git are left out."""
-    return [path.joinpath(*parts) for parts in walk(path)] if path.is_dir() else [path]
+    return [path / name for name in files_within(path)] if path.is_dir() else [path]
 
 
 def data_files(include: Sequence[PathLike]) -> dict[str, Path]:

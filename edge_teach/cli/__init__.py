@@ -1,6 +1,8 @@
 """The command line. Each command has a file that parses, calls the library and prints."""
 
+import gc
 import logging
+import os
 import sys
 
 import typer
@@ -52,16 +54,24 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
     """Pick the examples that a model learns from, on the device."""
+    if context.invoked_subcommand != "measure":  # whose command must run as it would alone
+        # Left to themselves, idle threads spin for tens of milliseconds after each product, and burn energy.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def main() -> None:
     logging.basicConfig(format="Warning: %(message)s")
+    gc.set_threshold(50_000)  # imports make many objects, and little garbage
     try:
         app(prog_name="edge-teach")
     except (EdgeTeachError, OSError) as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # spares the last collections

@@ -80,7 +80,6 @@ def score(
             )
         counted, loss = result.counted, result.loss
         record, text = views.scores_record(result, explain), [views.scores_text(result)]
-        record["resumed_rows"] = result.resumed_rows
     if json:
         return print_json(record)
     written = [f"Wrote {path}" for path in (save_scorer, out) if path]

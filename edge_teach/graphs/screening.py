@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.graphs.graph import Graph
+from edge_teach.graphs.graph import Graph, type_proto
 from edge_teach.graphs.metadata import ModelInfo
 from edge_teach.limits import require_memory
 from edge_teach.preprocessing import Preprocessing
@@ -139,6 +139,19 @@ def screen(model: onnx.ModelProto) -> None:
             for attribute in node.attribute:
                 ints = attribute.ints and numpy_helper.from_array(np.array(attribute.ints, np.int64))
                 declare(node.output[0], ints or attribute.t)
+
+
+def check_results(graph: Graph, node: onnx.NodeProto, inputs: list[str], opset: int) -> None:
+    """Before a node is computed at once from constants, whose values ``screen`` could not know."""
+    ours = {theirs: name for theirs, name in zip(node.input, inputs) if name}
+    settings = {
+        theirs: numpy_helper.from_array(graph.constants[name])
+        for theirs, name in ours.items()
+        if name in graph.constants and graph.size(name) <= _SETTING_SIZE
+    }
+    if all(map(graph.is_static, inputs)):
+        types = {theirs: type_proto(graph.dtypes[name], graph.shapes[name]) for theirs, name in ours.items()}
+        results_that_fit(node, opset, types, settings, "its result")
 
 
 def results_that_fit(

@@ -79,8 +79,6 @@ def write_run(out: PathLike, files: dict[str, bytes], record: dict[str, Any]) ->
     for name in files:
         if name != Path(name).name or name[:1] in ("", ".") or name in (RECORD, _EARLIER) or "\0" in name:
             raise EdgeTeachError(f"A run cannot hold a file named {name!r}. Run the command again.")
-    if resumed_rows():
-        record = {**record, "resumed_rows": resumed_rows()}
     files = {
         **files,
         RECORD: json.dumps({**record, "files": list(files)}, indent=2, allow_nan=False).encode(),

@@ -14,7 +14,7 @@ from edge_teach.report.text import csv_bytes, quantity, table
 ROWS_SHOWN = 20
 _SCORE_FIELDS = (
     "teachers", "loss", "source_precision", "agreement", "provider", "threads", "batch_size", "duration_s",
-    "energy_j", "row_latency_s", "row_energy_j", "energy_reason",
+    "energy_j", "row_latency_s", "row_energy_j", "energy_reason", "resumed_rows",
 )  # fmt: skip
 _PREDICT_FIELDS = (
     "accuracy", "rmse", "labelled_rows", "provider", "threads", "inferences", "inference_latency_s",

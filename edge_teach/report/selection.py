@@ -15,7 +15,7 @@ _CLASSES_SHOWN = 30
 _SUSPECTS_SHOWN = 5
 _FIELDS = (
     "prune", "strata", "seed", "unknown_classes", "score_s", "score_energy_j", "select_s", "select_energy_j",
-    "energy_reason",
+    "energy_reason", "resumed_rows",
 )  # fmt: skip
 
 

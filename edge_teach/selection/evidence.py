@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import zipfile
-import zlib
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -56,7 +54,7 @@ def read_evidence(path: Path) -> Evidence:
             return Evidence(**{name: v.tolist() if name in _NAMES else v for name, v in found.items()})
     except EdgeTeachError:
         raise
-    except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # a damaged archive can break zipfile and NumPy in any way
         raise EdgeTeachError(f"{path} does not hold saved scores, or is damaged. {remedy}") from None
     raise EdgeTeachError(f"{path} was written by a newer edge-teach. Upgrade edge-teach to read it.")
 

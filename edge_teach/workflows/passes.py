@@ -50,7 +50,7 @@ class Pass:
             raise EdgeTeachError(f"batch_size is {asked_size}. Give 1 or more.")
         self._model, self._feed, self._stage, self._y = model, feed, stage, y
         self._settings = [__version__, runtime.VERSION, session.provider, asked_size, list(names)]
-        self._rows, self._saved = len(feed.pool), 0
+        self._rows, self._saved, self._threads = len(feed.pool), 0, session.threads
         self._found: list[np.ndarray] = []
         self._journal: Journal | None = None
         self.size = asked_size or batch_size(model.row_bytes, session.provider, session.threads)
@@ -69,7 +69,7 @@ class Pass:
         done, began = self._saved, monotonic()
         due = began + SOONEST_S
         try:
-            for rows, x in self._feed.batches(self.size, self._stage, progress, start=done):
+            for rows, x in self._feed.batches(self.size, self._stage, progress, done, self._threads):
                 self._store(rows, step(rows, x))
                 # The last batch is not saved, so a resumed pass always has rows to take its time from.
                 done, now = rows.stop if rows.stop < self._rows else rows.start, monotonic()

@@ -17,6 +17,7 @@ from edge_teach.graphs.loading import Compiled, ModelFile
 from edge_teach.pools.batches import Progress
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.subset import labelled_rows, subset
+from edge_teach.report.folder import holds_file
 from edge_teach.report.inference import predictions_csv
 from edge_teach.runtime import Session
 from edge_teach.teaching.losses import class_logits
@@ -46,6 +47,7 @@ class Predictions:
     energy_reason: str | None  # why it was not measured
 
 
+@holds_file
 def predict(
     model: PathLike,
     rows: Any,

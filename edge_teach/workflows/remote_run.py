@@ -15,9 +15,10 @@ from typing import Callable, Iterable, Iterator, Sequence
 from edge_teach.boards.manifest import stays_inside
 from edge_teach.boards.packing import holds_this_code
 from edge_teach.boards.ssh import Disconnected, Ssh
-from edge_teach.boards.store import Survey, send
+from edge_teach.boards.store import Survey, send, understanding
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import write_whole
+from edge_teach.limits import require_memory
 from edge_teach.report.folder import RECORD
 from edge_teach.report.record import REJECTED
 from edge_teach.report.text import printable, quantity
@@ -115,19 +116,21 @@ def _finish(ssh: Ssh, run_id: str, say: Say) -> Finished:
     try:
         for line in lines(_follow(ssh, run_id, say)):
             say(line)
-        files = _results(ssh, run_id)
-        written = [
-            Path(local)
-            for there, local in note["outputs"].items()
-            if _keep(files, f"work/{there}", Path(local))
-        ]
+        with understanding(ssh):
+            files = _results(ssh, run_id)
+            written = [
+                Path(local)
+                for there, local in note["outputs"].items()
+                if _keep(files, f"work/{there}", Path(local))
+            ]
+            status, stdout = files["status"].strip(), files["stdout"]
+            finished = Finished(int(status or 1), stdout, written)
     except (Disconnected, OSError) as error:
         raise EdgeTeachError(
             f"{error} The run is kept on the board. Bring it home with: edge-teach deploy {ssh.host} --resume"
         ) from error
-    if not files["status"].strip():
+    if not status:
         say("The run has no exit status: the board restarted, or it was killed.")
-    finished = Finished(int(files["status"].strip() or 1), files["stdout"], written)
     try:
         for kept in lines([ssh.ask("forget", run_id)]):
             say(f"The other files that the run wrote stay on {ssh.host}, in {kept}")
@@ -144,6 +147,8 @@ def _results(ssh: Ssh, run_id: str) -> dict[str, bytes]:
         archive.seek(0)
         with tarfile.open(fileobj=archive) as tar:
             members = [member for member in tar if member.isfile() and stays_inside(member.name)]
+            needed = sum(member.size for member in members)
+            require_memory(needed, "Bringing the results home", "Copy them from the board with scp.")
             return {member.name: tar.extractfile(member).read() for member in members}  # type: ignore[union-attr]
 
 

@@ -56,6 +56,7 @@ class Selection:
     select_s: float
     select_energy_j: float | None
     energy_reason: str | None  # why one of them was not measured
+    resumed_rows: int  # scored before a cut: score_s and score_energy_j leave them out
     earlier: Path | None = None  # where the result that this one replaced has gone
 
     @property
@@ -153,6 +154,7 @@ def select(
         shift=bound,
         score_s=found.duration_s if found else None,
         score_energy_j=found.energy_j if found else None,
+        resumed_rows=found.resumed_rows if found else 0,
         select_s=spent.duration_s,
         select_energy_j=spent.energy_j,
         energy_reason=(found.energy_reason if found else None) or spent.reason,

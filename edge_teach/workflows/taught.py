@@ -14,6 +14,7 @@ from edge_teach.energy.trace import Timeline
 from edge_teach.files import PathLike, npy_bytes
 from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import Scaling
+from edge_teach.report.folder import resumed_rows
 from edge_teach.report.record import REJECTED, run_record
 from edge_teach.report.thumbnails import MOST_SHOWN, thumbnails
 from edge_teach.teaching.curve import Course, Curve
@@ -100,6 +101,7 @@ class Taught:
     course: Course = field(repr=False)
     timeline: Timeline = field(repr=False)
     balance: list[dict[str, Any]] | None = field(repr=False)  # each class's rows and picks
+    resumed_rows: int = field(default_factory=resumed_rows)  # done before a cut: no time or energy has them
     head: HeadRun | None = None  # this and the next two: for an ONNX student
     held_out: HeldOut | None = None
     model: bytes | None = field(default=None, repr=False)

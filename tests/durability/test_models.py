@@ -44,6 +44,7 @@ def adding(body, **stored):
         adding("big = ConstantOfShape(s)", s=HUGE),
         adding("s = Constant<value_ints=[1000000, 1000000]>() big = ConstantOfShape(s)"),
         adding("big = Expand(one, s)", one=(1,), s=HUGE),
+        adding("t = Shape(x) s = Mul(t, k) big = ConstantOfShape(s)", k=HUGE),
         adding("big = Tile(x, s)", s=HUGE),
         adding("big = Range(a, b, c)", a=0.0, b=1e12, c=1.0),
         adding("big = Pad(x, s)", s=[0, 0, 0, 10**12]),

@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import replicas
 from fuzzing import JSON, SEARCH, damaged
 from hypothesis import given
 from hypothesis import strategies as st
 
+import edge_teach
 from edge_teach import EdgeTeachError
 from edge_teach.boards import store
 from edge_teach.boards.conditions import read_conditions
@@ -22,6 +24,7 @@ from edge_teach.boards.profile import DEVICES
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.window import window
 from edge_teach.report.folder import write_run
+from edge_teach.selection.evidence import Evidence
 
 MANIFEST = Manifest("0.1.0", "tx2", "4.6", "3.9", None, {"a": "1"}, {"data/a": Entry("0" * 64, 5)})
 
@@ -107,3 +110,17 @@ def test_what_a_board_answers(answer):
 def test_an_earlier_record(tmp_path, content):
     (tmp_path / "run.json").write_bytes(content)
     assert (write_run(tmp_path, {}, {}) / "run.json").read_bytes() == content
+
+
+def test_saved_scores(tmp_path):
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(12, 2))
+
+    @given(damaged(Evidence(random.random(12), logits.argmax(axis=1), logits, logits, ["a", "b"]).to_npz()))
+    @SEARCH
+    def check(content):
+        (tmp_path / "scores.npz").write_bytes(content)
+        with suppress(EdgeTeachError):
+            assert len(edge_teach.select(scores=tmp_path / "scores.npz", keep=4, prune=0).rows) == 4
+
+    check()

@@ -14,6 +14,7 @@ from edge_teach.graphs.graph import Graph, evaluate, type_proto
 from edge_teach.graphs.lowering.registry import LOWERINGS, Facts, Source
 from edge_teach.graphs.lowering.ties import repeated_layers, transposed_from
 from edge_teach.graphs.model import OPSET
+from edge_teach.graphs.screening import check_results
 
 DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 OLDEST_OPSET = 7  # before it, broadcasting worked in another way
@@ -74,6 +75,7 @@ class _Walk:
                 inputs = [name and names[name] for name in node.input]
                 while inputs and not inputs[-1]:
                     inputs.pop()
+                check_results(self.graph, node, inputs, opset)
                 results = self._lower(
                     node, Source(node.op_type, inputs, attrs, len(node.output), opset, self.facts)
                 )
