@@ -1,4 +1,4 @@
-"""Listing a folder, and writing a result: one run at a time, and whole or not at all."""
+"""Writing a result: one run at a time, and whole or not at all."""
 
 from __future__ import annotations
 

@@ -50,8 +50,8 @@ def replay(
         )
     stages = Stages(open_meter(root))
     with stages.measure("replay") as spent, np.errstate(all="ignore"):
-        last = examples.replay()
-        weights = scaling.to_raw(last)
+        taught = examples.replay()
+        weights = scaling.to_raw(taught)
     if not np.isfinite(weights).all():
         raise EdgeTeachError(f"{lesson} gives weights that are not finite. Save the lesson again.")
     if student is None:
@@ -69,7 +69,7 @@ def replay(
     result = Replayed(steps, len(examples.y), spent.duration_s, spent.energy_j, spent.reason, weights, model)
     if out is not None:
         files = {"student.onnx": model, "weights.npy": npy_bytes(weights)}
-        curve = Course.of_lesson(examples, last, scaling.label_scale).curve
+        curve = Course.of_lesson(examples, taught, scaling.label_scale).curve
         save_run(
             out, files, result.record(), stages.timeline, lambda: {"curves": {"replay": asdict(curve())}}
         )
