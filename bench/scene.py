@@ -22,8 +22,8 @@ from edge_teach.graphs.loading import ModelFile
 from edge_teach.pools.scaling import fit_scaling
 from edge_teach.report.teaching import seconds
 from edge_teach.teaching.head_fit import fit_head
-from edge_teach.workflows.feeding import feed_for
-from edge_teach.workflows.student_model import StudentModel
+from edge_teach.workflows.heads.student import StudentModel
+from edge_teach.workflows.inference.feeding import feed_for
 
 MODELS = {
     "ResNet-8": ("mlperf_resnet8_cifar10", {"scale": 1}),

@@ -28,7 +28,7 @@ from edge_teach.report.teaching import seconds
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.numpy_imt import NumpyImt
 from edge_teach.teaching.threads import blas_threads
-from edge_teach.workflows.prepare import prepare
+from edge_teach.workflows.linear.prepare import prepare
 
 SEEDS = range(5)
 RERANKINGS = (0, 16), (8, 8), (16, 16), (32, 32), (64, 64)  # recent winners, and uniform draws

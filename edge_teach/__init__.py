@@ -10,7 +10,7 @@ _HOMES = {
     "EdgeTeachError": "errors",
     "Pool": "pools.pool",
     "Stepper": "workflows.stepper",
-    "Taught": "workflows.taught",
+    "Taught": "workflows.lessons.taught",
     "replay": "workflows.replay",
     "teach": "workflows.teach",
     "Exported": "workflows.export",
@@ -30,7 +30,7 @@ _HOMES = {
     "doctor": "workflows.doctor",
     "bundle": "workflows.bundle",
     "deploy": "workflows.deploy",
-    "Output": "workflows.remote_arguments",
+    "Output": "workflows.remote.arguments",
     "write_report": "workflows.report",
     "compare": "workflows.compare",
 }

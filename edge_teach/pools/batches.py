@@ -6,20 +6,19 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from math import prod
-from typing import Callable, Generator, Iterator, Optional, Sequence
+from typing import Generator, Iterator, Sequence
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.limits import free_bytes, require_memory
-from edge_teach.pools.ahead import read_ahead
 from edge_teach.pools.mapped import release
 from edge_teach.pools.pictures import Pictures
-from edge_teach.pools.pixels import Layout, check_fit, final_size, fitted, normalised, upright_size
+from edge_teach.pools.pictures.ahead import read_ahead
+from edge_teach.pools.pictures.pixels import Layout, check_fit, final_size, fitted, normalised, upright_size
 from edge_teach.pools.pool import Pool, is_sparse
 from edge_teach.preprocessing import Preprocessing
-
-Progress = Callable[[str, int, Optional[int]], None]  # stage, done, total
+from edge_teach.progress import Progress
 
 _MOST_BYTES = 384 * 2**20  # larger batches gain nothing
 _CACHED_BYTES = 80 * 2**20  # beyond this, a CPU's caches overflow and each row takes longer
@@ -123,7 +122,7 @@ class Feed:
         return self._normalised(pixels)
 
     def _from_files(self, rows: range, size: int, threads: int) -> Generator[np.ndarray, None, None]:
-        from edge_teach.pools.decoding import decoded, reading
+        from edge_teach.pools.pictures.decoding import decoded, reading
 
         pictures: Pictures = self.pool.x
 

@@ -20,7 +20,7 @@ from edge_teach.pools.streams import open_text
 from edge_teach.pools.subset import Picked
 
 if TYPE_CHECKING:
-    from edge_teach.pools.columns import Choice
+    from edge_teach.pools.tables.columns import Choice
 
 _LINES_TO_LOOK_AT, _CHARACTERS_TO_LOOK_AT = 200, 1 << 18
 
@@ -45,8 +45,8 @@ def load_pool(
     chosen, dropped, markers = map(_listed, (features, drop, missing))
 
     def choice() -> Choice:  # the modules for tables are imported only for a table
-        from edge_teach.pools.cells import Markers
-        from edge_teach.pools.columns import Choice
+        from edge_teach.pools.tables.cells import Markers
+        from edge_teach.pools.tables.columns import Choice
 
         known = _listed(like and like.missing)
         return Choice(label, chosen, dropped, Markers(tuple(dict.fromkeys(known + markers))))
@@ -57,7 +57,7 @@ def load_pool(
     elif isinstance(source, (str, os.PathLike)):
         pool = _read(Path(source), label, choice, like)
     elif hasattr(x, "columns"):
-        from edge_teach.pools.frames import from_frame
+        from edge_teach.pools.tables.frames import from_frame
 
         pool = from_frame(x, name, choice(), like, y)
     else:
@@ -108,7 +108,7 @@ def _read(path: Path, label: str | int | None, choice: Callable[[], Choice], lik
             raise EdgeTeachError(f"{path} is empty. Give a pool with examples in it.")
         if is_libsvm(lines):
             return read_libsvm(path, like)
-        from edge_teach.pools.delimited import read_delimited
+        from edge_teach.pools.tables.delimited import read_delimited
 
         frame = read_delimited(path, lines, choice().markers, like)
     except EdgeTeachError:
@@ -119,7 +119,7 @@ def _read(path: Path, label: str | int | None, choice: Callable[[], Choice], lik
         ) from None
     except (*DAMAGED, csv.Error) as error:
         raise EdgeTeachError(f"{path} cannot be read ({error}). Check it, or copy it again.") from None
-    from edge_teach.pools.frames import from_frame
+    from edge_teach.pools.tables.frames import from_frame
 
     return from_frame(frame, str(path), choice(), like)
 

@@ -13,7 +13,7 @@ import numpy as np
 from edge_teach.pools.binary import is_idx
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.pictures import Pictures
-from edge_teach.pools.pixels import Layout
+from edge_teach.pools.pictures.pixels import Layout
 from edge_teach.pools.pool import Pool
 
 if TYPE_CHECKING:

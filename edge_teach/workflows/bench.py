@@ -17,19 +17,19 @@ from edge_teach.energy.protocol import plan_for
 from edge_teach.energy.summary import Estimate, estimate
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
-from edge_teach.pools.batches import Progress
 from edge_teach.pools.load import load_pool
+from edge_teach.progress import Progress
 from edge_teach.report.bench_csv import bench_csv
 from edge_teach.report.folder import holds_out
 from edge_teach.report.record import run_record
 from edge_teach.teaching.goal import DEFAULT_DISTANCE, Goal, make_goal
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.threads import blas_threads
-from edge_teach.workflows import lst_paper
-from edge_teach.workflows.prepare import Prepared, check_options, prepare
-from edge_teach.workflows.race import NUMPY_IMT, Entrant, run_rounds
+from edge_teach.workflows.linear.prepare import Prepared, check_options, prepare
+from edge_teach.workflows.racing import lst_paper
+from edge_teach.workflows.racing.race import NUMPY_IMT, Entrant, run_rounds
+from edge_teach.workflows.racing.standings import Standing, against, standing
 from edge_teach.workflows.saving import save_run
-from edge_teach.workflows.standings import Standing, against, standing
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 from edge_teach.boards import manifest
 from edge_teach.boards.jetpack import choose_jetpack
@@ -15,11 +15,10 @@ from edge_teach.boards.packing import SITE, data_files, pack
 from edge_teach.boards.profile import load_profile
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, claim
+from edge_teach.progress import Say
 from edge_teach.report.folder import check_folder
 from edge_teach.report.record import run_record
-from edge_teach.workflows.companions import companions
-
-Say = Callable[[str], None]  # is told each stage as it starts
+from edge_teach.workflows.remote.companions import companions
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import edge_teach
 from edge_teach.boards.manifest import NAME, read_manifest
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
-from edge_teach.workflows.bundle import Say
+from edge_teach.progress import Say
 from edge_teach.workflows.doctor import Checkup, doctor
 
 
@@ -40,7 +40,7 @@ def _compile(say: Say) -> None:
     """Teach a small dense pool by each method. Numba keeps the kernels beside their sources."""
     from edge_teach.teaching.loop import Loop
     from edge_teach.teaching.methods import METHODS
-    from edge_teach.workflows.prepare import prepare
+    from edge_teach.workflows.linear.prepare import prepare
 
     random = np.random.default_rng(0)
     x, teacher = random.standard_normal((256, 20)), random.standard_normal(20)

@@ -13,13 +13,13 @@ from sklearn.neural_network import MLPClassifier
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.graphs.perceptron import perceptron
-from edge_teach.pools.batches import Progress
+from edge_teach.progress import Progress
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.methods import METHODS
-from edge_teach.workflows.prepare import check_options, prepare
-from edge_teach.workflows.taught import Taught
+from edge_teach.workflows.lessons.loop import teach_prepared
+from edge_teach.workflows.lessons.taught import Taught
+from edge_teach.workflows.linear.prepare import check_options, prepare
 from edge_teach.workflows.teach import teach
-from edge_teach.workflows.teach_loop import teach_prepared
 
 METHODS_TASK = "Odd or even? 8 × 8 handwritten digits (Alpaydin and Kaynak, 1998), 30% held out."
 CHAIN_TASK = (

@@ -14,12 +14,12 @@ from edge_teach.boards.ssh import connect
 from edge_teach.boards.store import survey
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
+from edge_teach.progress import Say
 from edge_teach.report.record import run_record
-from edge_teach.workflows import remote_run
-from edge_teach.workflows.bundle import Say
-from edge_teach.workflows.install import Installed, Wanted, install
-from edge_teach.workflows.remote_arguments import Argument, check_outputs
-from edge_teach.workflows.remote_run import Finished
+from edge_teach.workflows.remote import runs
+from edge_teach.workflows.remote.arguments import Argument, check_outputs
+from edge_teach.workflows.remote.install import Installed, Wanted, install
+from edge_teach.workflows.remote.runs import Finished
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def deploy(
         if rollback:
             ssh.ask("rollback")
         elif resume or stop:
-            run = remote_run.resume(ssh, survey(ssh), stop, say)
+            run = runs.resume(ssh, survey(ssh), stop, say)
         else:
             if not other_work:  # before anything is written on a machine that may be the wrong one
                 wanted.check_board(host, remote.board)
@@ -95,7 +95,7 @@ def deploy(
         if found.manifest is None:
             raise EdgeTeachError(f"Nothing is installed on {host}. Run: edge-teach deploy {host}")
         if command:
-            run = remote_run.run(ssh, found, command, say)
+            run = runs.run(ssh, found, command, say)
     target = jetpacks().get(found.manifest.jetpack)
     notice = target.cpu_notice() if target and not found.manifest.gpu_wheel else None
     launcher = f"{found.folder}/current/{LAUNCHER}"

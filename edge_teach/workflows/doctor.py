@@ -10,11 +10,11 @@ from typing import Sequence
 
 from edge_teach.boards.conditions import Conditions, read_conditions, read_cores
 from edge_teach.boards.detect import Board, describe_board
+from edge_teach.boards.probe import RuntimeProbe, probe_runtime
 from edge_teach.energy.discovery import discover
 from edge_teach.energy.meter import Meter, open_meter
 from edge_teach.energy.rail import READ_ERRORS, Rail
 from edge_teach.files import PathLike
-from edge_teach.workflows.probe import RuntimeProbe, probe_runtime
 
 COUNTER_WAIT_S = 0.5  # a counter gives power only as a difference
 

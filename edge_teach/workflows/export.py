@@ -17,9 +17,9 @@ from edge_teach.graphs.loading import ModelFile, with_options
 from edge_teach.graphs.network import Network
 from edge_teach.graphs.verify import BATCH_SIZES, Runner, verify
 from edge_teach.pools.load import load_pool
-from edge_teach.pools.pixels import Layout, check_fit, final_size
+from edge_teach.pools.pictures.pixels import Layout, check_fit, final_size
 from edge_teach.preprocessing import Preprocessing, sizes
-from edge_teach.workflows.feeding import check_output
+from edge_teach.workflows.saving import check_output
 
 log = logging.getLogger(__name__)
 

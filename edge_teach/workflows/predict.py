@@ -14,15 +14,15 @@ from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, write_whole
 from edge_teach.graphs.loading import Compiled, ModelFile
-from edge_teach.pools.batches import Progress
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.subset import labelled_rows, subset
+from edge_teach.progress import Progress
 from edge_teach.report.folder import holds_file
 from edge_teach.report.inference import predictions_csv
 from edge_teach.runtime import Session
 from edge_teach.teaching.losses import class_logits
-from edge_teach.workflows.feeding import check_output, feed_for, run_rows, targets
-from edge_teach.workflows.model_pool import pool_for
+from edge_teach.workflows.inference.feeding import feed_for, pool_for, run_rows, targets
+from edge_teach.workflows.saving import check_output
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from edge_teach.files import PathLike, npy_bytes, sha256_of
 from edge_teach.report.folder import holds_out
 from edge_teach.report.record import run_record
 from edge_teach.teaching.curve import Course
-from edge_teach.workflows.lesson_file import read_lesson
-from edge_teach.workflows.linear_student import linear_student
+from edge_teach.workflows.lessons.stored import read_lesson
+from edge_teach.workflows.linear.student import linear_student
 from edge_teach.workflows.saving import save_run
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import logging
+import os
 import platform
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from edge_teach.boards.detect import describe_board
 from edge_teach.energy.trace import Timeline
+from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
-from edge_teach.report.folder import write_run
+from edge_teach.pools.mapped import labels_beside
+from edge_teach.report.folder import check_folder, write_run
 from edge_teach.report.page import NOT_DRAWN, PAGE
 from edge_teach.report.series import SERIES, series_bytes
 from edge_teach.report.text import printable
@@ -55,3 +58,18 @@ def write_and_draw(out: PathLike, files: dict[str, bytes], record: dict[str, Any
             message += f" Try again with: edge-teach report {shlex.quote(str(out))}"
         log.warning("%s", printable(message))
     return earlier
+
+
+def check_output(path: PathLike, endings: tuple[str, ...], inputs: Iterable[Any]) -> Path:
+    """Fail before the work, not after it, and never write over an input."""
+    path = Path(path)
+    if path.is_dir() or path.suffix.lower() not in endings:
+        raise EdgeTeachError(
+            f"{path} cannot hold this result. Give a file name that ends in {' or '.join(endings)}."
+        )
+    files = [Path(source) for source in inputs if isinstance(source, (str, os.PathLike))]
+    for file in files + [labels_beside(file) for file in files if file.suffix.lower() == ".npy"]:
+        if path.exists() and file.exists() and path.samefile(file):
+            raise EdgeTeachError(f"{path} is an input of this run, and would be lost. Write to another file.")
+    check_folder(path.parent)
+    return path

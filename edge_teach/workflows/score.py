@@ -15,17 +15,17 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, write_whole
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.graphs.metadata import Counted, ScorerInfo
-from edge_teach.pools.batches import Progress
 from edge_teach.pools.targets import label_values, matched_labels
 from edge_teach.preprocessing import sizes
+from edge_teach.progress import Progress
 from edge_teach.report.folder import holds_file
 from edge_teach.report.inference import scores_csv
 from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.scoring import score_batch
-from edge_teach.workflows.feeding import check_output, feed_for
-from edge_teach.workflows.model_pool import pool_for
-from edge_teach.workflows.passes import Pass
+from edge_teach.workflows.inference.feeding import feed_for, pool_for
+from edge_teach.workflows.inference.passes import Pass
+from edge_teach.workflows.saving import check_output
 
 _FORMATS: dict[str, Callable[[Scores], bytes]] = {
     ".npy": lambda result: npy_bytes(result.scores),

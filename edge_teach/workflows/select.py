@@ -15,7 +15,7 @@ from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, write_whole
-from edge_teach.pools.batches import Progress
+from edge_teach.progress import Progress
 from edge_teach.report.folder import holds_out
 from edge_teach.report.selection import rows_csv, selection_record, suspects_csv
 from edge_teach.report.selection_series import selection_series
@@ -25,8 +25,8 @@ from edge_teach.selection.noise import Refit
 from edge_teach.selection.shift import ShiftBound
 from edge_teach.selection.strata import READINGS
 from edge_teach.teaching.threads import blas_threads
+from edge_teach.workflows.inference.select_inputs import certified, saved_evidence, scored
 from edge_teach.workflows.saving import save_run
-from edge_teach.workflows.select_inputs import certified, saved_evidence, scored
 
 log = logging.getLogger(__name__)
 

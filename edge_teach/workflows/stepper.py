@@ -8,8 +8,8 @@ import numpy as np
 
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.threads import blas_threads
-from edge_teach.workflows.prepare import check_options, prepare
-from edge_teach.workflows.weights import read_weights
+from edge_teach.workflows.linear.prepare import check_options, prepare
+from edge_teach.workflows.linear.weights import read_weights
 
 
 class Stepper:

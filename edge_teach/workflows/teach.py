@@ -10,14 +10,14 @@ from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
-from edge_teach.pools.batches import Progress
+from edge_teach.progress import Progress
 from edge_teach.report.folder import holds_out
 from edge_teach.teaching.goal import DEFAULT_GOAL, Goal, make_goal
 from edge_teach.teaching.threads import blas_threads
-from edge_teach.workflows.prepare import Prepared, check_options, prepare
-from edge_teach.workflows.taught import Taught
-from edge_teach.workflows.teach_loop import teach_prepared
-from edge_teach.workflows.weights import is_onnx
+from edge_teach.workflows.lessons.loop import teach_prepared
+from edge_teach.workflows.lessons.taught import Taught
+from edge_teach.workflows.linear.prepare import Prepared, check_options, prepare
+from edge_teach.workflows.linear.weights import is_onnx
 
 log = logging.getLogger(__name__)
 MOST_BATCH = 4096
@@ -93,7 +93,7 @@ def teach(
 
     table: dict[str, Any] = {"label": label, "features": features, "drop": drop, "missing": missing}
     if is_head:
-        from edge_teach.workflows.teach_head import HeadOptions, teach_head
+        from edge_teach.workflows.heads.chain import HeadOptions, teach_head
 
         settings = HeadOptions(
             student, teacher, table, test, rows, keep, targets or "labels", method == "nimt",

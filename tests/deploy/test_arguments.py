@@ -15,7 +15,7 @@ from edge_teach.boards.store import Survey
 from edge_teach.cli import app
 from edge_teach.cli.deploy_command import read_command
 from edge_teach.pools.mapped import labels_beside
-from edge_teach.workflows.remote_arguments import place
+from edge_teach.workflows.remote.arguments import place
 
 COMMANDS = typer.main.get_command(app).commands
 EMPTY = Survey("/board", 0, None, None, [], None)

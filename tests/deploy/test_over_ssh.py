@@ -17,7 +17,7 @@ import edge_teach
 from edge_teach import EdgeTeachError
 from edge_teach.boards.manifest import read_manifest
 from edge_teach.boards.profile import DEVICES
-from edge_teach.workflows import remote_run
+from edge_teach.workflows.remote import runs
 
 NASTY = "a b'\"$(touch pwned)`touch pwned`;*é"
 
@@ -207,7 +207,7 @@ def _long_run(here):
 
 @pytest.mark.parametrize("reconnects", [True, False])
 def test_a_dropped_connection_does_not_lose_a_run(board, server, here, monkeypatch, reconnects):
-    monkeypatch.setattr(remote_run, "RETRY_AFTER_S", (0.1, 1) if reconnects else ())
+    monkeypatch.setattr(runs, "RETRY_AFTER_S", (0.1, 1) if reconnects else ())
     said = []
     with ThreadPoolExecutor() as pool:
         running = pool.submit(board.deploy, *_long_run(here), say=said.append)

@@ -4,7 +4,7 @@ import pytest
 from onnx_cases import build
 from PIL import Image
 
-from edge_teach.workflows import passes
+from edge_teach.workflows.inference import passes
 
 BODY = "f = Flatten(x) h = Gemm(f, w, b) r = Relu(h) out = Gemm(r, v, c)"
 

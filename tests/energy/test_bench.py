@@ -17,8 +17,8 @@ from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.loop import Loop
 from edge_teach.workflows import bench as workflow
 from edge_teach.workflows import teach as teach_workflow
-from edge_teach.workflows.prepare import prepare
-from edge_teach.workflows.race import Entrant
+from edge_teach.workflows.linear.prepare import prepare
+from edge_teach.workflows.racing.race import Entrant
 
 QUICK = {"repeats": 2, "window": 0.001}
 COSTS = {"lst": (1e-3, 5.0, 2.0), "imt": (1e-2, 7.0, 0.2)}  # seconds a step, watts, seconds of set-up

@@ -19,8 +19,8 @@ from sklearn.datasets import load_svmlight_file
 import edge_teach
 from edge_teach import EdgeTeachError, load_pool
 from edge_teach.graphs.metadata import ModelInfo, read_info
-from edge_teach.pools.dates import latest
 from edge_teach.pools.subset import read_rows
+from edge_teach.pools.tables.dates import latest
 
 RELEASED = Path(__file__).with_name("released")
 PIECES = [

@@ -25,7 +25,7 @@ from edge_teach.report.bench_csv import rows_csv
 from edge_teach.report.page import NOT_DRAWN, charts
 from edge_teach.report.text import csv_bytes
 from edge_teach.teaching.curve import Course
-from edge_teach.workflows import remote_run
+from edge_teach.workflows.remote import runs
 
 RELEASED = Path(__file__).with_name("released")  # records as the first release wrote them
 X, _, LABELS = blobs((30,) * 3, 0.1)
@@ -162,7 +162,7 @@ def test_a_board_says_how_to_get_the_report_and_deploy_draws_it(tmp_path):
 
     for place in "", "rejected/":
         files = {f"out/{place}{path.name}": path.read_bytes() for path in (tmp_path / "there").iterdir()}
-        assert remote_run._keep({**files, f"out/{place}report.html": b"<script>"}, "out", tmp_path / "home")
+        assert runs._keep({**files, f"out/{place}report.html": b"<script>"}, "out", tmp_path / "home")
         page = Parsed(tmp_path / "home" / place / "report.html")
         assert "kept (9)" in page.texts and "script" not in page.tags
 

@@ -14,7 +14,7 @@ from PIL import Image, PngImagePlugin
 from edge_teach import EdgeTeachError, limits, load_pool
 from edge_teach.pools import listing
 from edge_teach.pools.batches import Feed
-from edge_teach.pools.pixels import fitted
+from edge_teach.pools.pictures.pixels import fitted
 from edge_teach.preprocessing import Preprocessing
 
 COLOUR = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)

@@ -31,7 +31,7 @@ def pictures(data):
 def trial_rows(name, path, pictures):
     """Float rows as the model takes them: real pictures where there are some."""
     from edge_teach.graphs.loading import ModelFile
-    from edge_teach.workflows.feeding import feed_for
+    from edge_teach.workflows.inference.feeding import feed_for
 
     if name in PICTURE_MODELS:
         source, options, _ = PICTURE_MODELS[name]

@@ -6,7 +6,7 @@ from oracle import path_of
 
 import edge_teach
 from edge_teach.teaching.loop import Loop
-from edge_teach.workflows.prepare import prepare
+from edge_teach.workflows.linear.prepare import prepare
 
 TABLES = {
     "space_ga": "squared",

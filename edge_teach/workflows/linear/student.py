@@ -25,7 +25,7 @@ def student_info(record: dict[str, Any]) -> ModelInfo:
 
 def linear_student(weights: np.ndarray, scaling: Scaling, record: dict[str, Any]) -> bytes:
     from edge_teach.graphs.linear import linear_model
-    from edge_teach.pools.cells import Markers
+    from edge_teach.pools.tables.cells import Markers
 
     info = student_info(record)
     # A marker of 0 or 1 is not meant for the one-hot features, and those are never -1.

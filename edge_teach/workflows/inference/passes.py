@@ -18,10 +18,11 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import NO_ROOM, current_claim
 from edge_teach.graphs.loading import Compiled
 from edge_teach.limits import require_memory
-from edge_teach.pools.batches import Feed, Progress, batch_size
+from edge_teach.pools.batches import Feed, batch_size
 from edge_teach.pools.mapped import release
 from edge_teach.pools.pool import is_sparse
-from edge_teach.workflows.journal import Entry, Journal
+from edge_teach.progress import Progress
+from edge_teach.workflows.inference.journal import Entry, Journal
 
 log = logging.getLogger(__name__)
 

@@ -21,8 +21,8 @@ from edge_teach.teaching.curve import Course, Curve
 from edge_teach.teaching.evaluation import Result
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.lesson import Lesson
-from edge_teach.workflows.lesson_file import lesson_bytes
-from edge_teach.workflows.linear_student import linear_student
+from edge_teach.workflows.lessons.stored import lesson_bytes
+from edge_teach.workflows.linear.student import linear_student
 from edge_teach.workflows.saving import save_run
 
 

@@ -50,7 +50,7 @@ class Pictures:
 
     def open(self, row: int) -> Image:
         """The picture as a viewer shows it: upright, in 8-bit RGB or grey, and on white where it is clear."""
-        from edge_teach.pools.decoding import decoded
+        from edge_teach.pools.pictures.decoding import decoded
 
         picture, turn = decoded(self.path(row))
         if turn is None:
@@ -61,7 +61,7 @@ class Pictures:
     @cached_property
     def survey(self) -> Survey:
         """Refuses before the first row, and all together, the files whose headers show a fault."""
-        from edge_teach.pools.decoding import checked_bytes
+        from edge_teach.pools.pictures.decoding import checked_bytes
 
         total, most, faults = 0, 0, []
         for row, path in enumerate(map(self.path, range(len(self.files)))):

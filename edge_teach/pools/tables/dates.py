@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.cells import GAP_WORDS, Column
 from edge_teach.pools.pool import Pool, TimeSplit
+from edge_teach.pools.tables.cells import GAP_WORDS, Column
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,7 +18,7 @@ from edge_teach.pools.pool import is_sparse
 from edge_teach.pools.scaling import Scaling
 from edge_teach.teaching.lesson import Lesson
 from edge_teach.teaching.losses import LOSSES
-from edge_teach.workflows.linear_student import student_info
+from edge_teach.workflows.linear.student import student_info
 
 FORMAT_VERSION = 1
 _ARRAYS = ("y", "picks", "steps", "start")

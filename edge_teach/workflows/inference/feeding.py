@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import os
 import shlex
-from pathlib import Path
-from typing import Any, Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike
 from edge_teach.graphs.loading import Compiled, ModelFile
-from edge_teach.pools.batches import Feed, Progress
-from edge_teach.pools.mapped import labels_beside
+from edge_teach.pools.batches import Feed
+from edge_teach.pools.gaps import filled
+from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, label_values
-from edge_teach.report.folder import check_folder
+from edge_teach.progress import Progress
 from edge_teach.runtime import Session
-from edge_teach.workflows.passes import Pass
+from edge_teach.workflows.inference.passes import Pass
+
+
+def pool_for(model: ModelFile, source: Any, label: str | int | None, **columns: Any) -> Pool:
+    """``columns`` are features, drop and missing, as for ``load_pool``."""
+    is_table = hasattr(source[0] if isinstance(source, tuple) else source, "columns")
+    like = model.table if is_table or isinstance(source, (str, os.PathLike)) else None
+    like = like and replace(like, missing=model.info.missing)
+    return filled(load_pool(source, label=label, like=like, **columns), model.info.fill)
 
 
 def feed_for(model: ModelFile, pool: Pool) -> Feed:
@@ -64,18 +72,3 @@ def run_rows(
         return outputs
 
     return Pass(model, session, feed, stage, size).run(step, progress)
-
-
-def check_output(path: PathLike, endings: tuple[str, ...], inputs: Iterable[Any]) -> Path:
-    """Fail before the work, not after it, and never write over an input."""
-    path = Path(path)
-    if path.is_dir() or path.suffix.lower() not in endings:
-        raise EdgeTeachError(
-            f"{path} cannot hold this result. Give a file name that ends in {' or '.join(endings)}."
-        )
-    files = [Path(source) for source in inputs if isinstance(source, (str, os.PathLike))]
-    for file in files + [labels_beside(file) for file in files if file.suffix.lower() == ".npy"]:
-        if path.exists() and file.exists() and path.samefile(file):
-            raise EdgeTeachError(f"{path} is an input of this run, and would be lost. Write to another file.")
-    check_folder(path.parent)
-    return path

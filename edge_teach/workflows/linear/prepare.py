@@ -12,13 +12,13 @@ import numpy as np
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.limits import require_memory
-from edge_teach.pools.batches import Progress
 from edge_teach.pools.labels import class_names
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool, Schema, is_sparse
 from edge_teach.pools.scaling import FEWER, Scaling, fit_scaling, no_scaling, squared_norms
 from edge_teach.pools.scaling import features as matrix_of
 from edge_teach.pools.targets import labels_of
+from edge_teach.progress import Progress
 from edge_teach.teaching.evaluation import Result, evaluate
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.losses import choose_loss, encode
@@ -26,8 +26,8 @@ from edge_teach.teaching.methods import method_class
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.step_size import default_lr
 from edge_teach.teaching.teacher import fit_bytes, fit_teacher
-from edge_teach.workflows.linear_pool import split_pool
-from edge_teach.workflows.weights import read_weights, table_of
+from edge_teach.workflows.linear.rows import split_pool
+from edge_teach.workflows.linear.weights import read_weights, table_of
 
 log = logging.getLogger(__name__)
 

@@ -13,15 +13,15 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.limits import require_memory
-from edge_teach.pools.batches import Progress
-from edge_teach.pools.dates import FEWEST_ROWS, HELD_OUT_SHARE, latest
 from edge_teach.pools.gaps import filled
 from edge_teach.pools.labels import class_positions
 from edge_teach.pools.load import load_test
 from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import FEWER, Scaling, fit_scaling, squared_norms
 from edge_teach.pools.subset import labelled, labelled_rows, read_rows, subset
+from edge_teach.pools.tables.dates import FEWEST_ROWS, HELD_OUT_SHARE, latest
 from edge_teach.pools.targets import labels_of
+from edge_teach.progress import Progress
 from edge_teach.report.thumbnails import has_pictures
 from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.goal import Goal
@@ -30,12 +30,11 @@ from edge_teach.teaching.losses import class_logits
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.step_size import default_lr
 from edge_teach.teaching.threads import blas_threads
-from edge_teach.workflows.feeding import feed_for
-from edge_teach.workflows.model_pool import pool_for
-from edge_teach.workflows.prepare import Prepared
-from edge_teach.workflows.student_model import Classes, StudentModel
-from edge_teach.workflows.taught import HeadRun, HeldOut, Taught
-from edge_teach.workflows.teacher_model import TeacherModel
+from edge_teach.workflows.heads.student import Classes, StudentModel
+from edge_teach.workflows.heads.teacher import TeacherModel
+from edge_teach.workflows.inference.feeding import feed_for, pool_for
+from edge_teach.workflows.lessons.taught import HeadRun, HeldOut, Taught
+from edge_teach.workflows.linear.prepare import Prepared
 
 log = logging.getLogger(__name__)
 _MOST_HELD_OUT = 5000

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.cells import Markers
-from edge_teach.pools.columns import name_key
-from edge_teach.pools.layout import Layout, find_layout, split_lines
 from edge_teach.pools.pool import Schema
 from edge_teach.pools.streams import open_text
+from edge_teach.pools.tables.cells import Markers
+from edge_teach.pools.tables.columns import name_key
+from edge_teach.pools.tables.layout import Layout, find_layout, split_lines
 
 if TYPE_CHECKING:
     import pandas as pd

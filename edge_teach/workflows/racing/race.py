@@ -19,7 +19,7 @@ from edge_teach.teaching.goal import Goal, run_to
 from edge_teach.teaching.logbook import Logbook
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.numpy_imt import NumpyImt
-from edge_teach.workflows.prepare import Prepared
+from edge_teach.workflows.linear.prepare import Prepared
 
 NUMPY_IMT = "numpy-imt"
 UNREACHED_STEPS = 1000  # a method that misses the goal is measured over at most this many first steps

@@ -10,14 +10,14 @@ from scipy import special
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.loading import ModelFile
-from edge_teach.pools.batches import Progress
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.scaling import squared_norms
 from edge_teach.pools.targets import label_positions
+from edge_teach.progress import Progress
 from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.losses import class_logits
-from edge_teach.workflows.feeding import feed_for, run_rows
+from edge_teach.workflows.inference.feeding import feed_for, run_rows
 from edge_teach.workflows.score import score
 from edge_teach.workflows.select import select
 

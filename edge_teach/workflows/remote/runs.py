@@ -19,11 +19,11 @@ from edge_teach.boards.store import Survey, send, understanding
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import write_whole
 from edge_teach.limits import require_memory
+from edge_teach.progress import Say
 from edge_teach.report.folder import RECORD
 from edge_teach.report.record import REJECTED
 from edge_teach.report.text import printable, quantity
-from edge_teach.workflows.bundle import Say
-from edge_teach.workflows.remote_arguments import Argument, place
+from edge_teach.workflows.remote.arguments import Argument, place
 from edge_teach.workflows.saving import write_and_draw
 
 FORMAT_VERSION = 1  # of the host's note on a run

@@ -10,15 +10,15 @@ import numpy as np
 
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.batches import Progress
+from edge_teach.progress import Progress
 from edge_teach.teaching.curve import Course
 from edge_teach.teaching.goal import Goal, run_to
 from edge_teach.teaching.lesson import Lesson
 from edge_teach.teaching.logbook import Logbook
 from edge_teach.teaching.loop import Loop
 from edge_teach.teaching.problem import Problem
-from edge_teach.workflows.prepare import Prepared
-from edge_teach.workflows.taught import Taught, Teacher
+from edge_teach.workflows.lessons.taught import Taught, Teacher
+from edge_teach.workflows.linear.prepare import Prepared
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import sha256_of
 from edge_teach.graphs.head import Head
 from edge_teach.graphs.loading import ModelFile
-from edge_teach.pools.batches import Progress
 from edge_teach.pools.labels import class_names, class_positions
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, labels_of
+from edge_teach.progress import Progress
 from edge_teach.runtime import Session
 from edge_teach.teaching.losses import check_classes
-from edge_teach.workflows.feeding import feed_for, run_rows
+from edge_teach.workflows.inference.feeding import feed_for, run_rows
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.cells import Column, Markers
-from edge_teach.pools.dates import holds_dates
 from edge_teach.pools.pool import Schema
+from edge_teach.pools.tables.cells import Column, Markers
+from edge_teach.pools.tables.dates import holds_dates
 
 if TYPE_CHECKING:
     import pandas as pd

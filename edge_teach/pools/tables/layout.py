@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.pools.cells import Markers, is_number
-from edge_teach.pools.columns import MOST_COLUMNS
+from edge_teach.pools.tables.cells import Markers, is_number
+from edge_teach.pools.tables.columns import MOST_COLUMNS
 
 _SEPARATORS = "\t;|, "  # the earlier wins a tie
 _PLAIN = re.compile(r"[-+]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)

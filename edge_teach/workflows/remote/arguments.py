@@ -13,7 +13,7 @@ from edge_teach.boards.store import Survey
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.report.folder import check_folder
-from edge_teach.workflows.companions import companions
+from edge_teach.workflows.remote.companions import companions
 
 RESULTS = "on-board"  # remote.sh sends this folder home
 

@@ -14,8 +14,9 @@ from edge_teach.boards.ssh import Disconnected, Ssh
 from edge_teach.boards.store import read_files, send, survey, understanding
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
-from edge_teach.workflows.bundle import Say, bundle
-from edge_teach.workflows.remote_run import lines, sending
+from edge_teach.progress import Say
+from edge_teach.workflows.bundle import bundle
+from edge_teach.workflows.remote.runs import lines, sending
 
 _ERROR = "Error: "  # how the command line starts its one message
 

@@ -13,7 +13,7 @@ from edge_teach.energy.summary import Estimate, StepEnergy, estimate, step_energ
 from edge_teach.energy.trace import Timeline
 from edge_teach.energy.window import Measurement
 from edge_teach.teaching.evaluation import Result
-from edge_teach.workflows.race import Entrant
+from edge_teach.workflows.racing.race import Entrant
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def split_pool(
 def _latest(pool: Pool, rows: np.ndarray) -> tuple[np.ndarray, TimeSplit] | None:
     if pool.dates is None or pool.y is None:
         return None
-    from edge_teach.pools.dates import HELD_OUT_SHARE, latest
+    from edge_teach.pools.tables.dates import HELD_OUT_SHARE, latest
 
     found = latest(pool, rows, HELD_OUT_SHARE)
     if found and len(np.unique(pool.y[rows[~found[0]]])) < 2 <= len(np.unique(pool.y[rows])):

@@ -9,11 +9,11 @@ import numpy as np
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.limits import require_memory
-from edge_teach.pools.cells import Column
-from edge_teach.pools.columns import DATES, SELDOM_REPEATS, Choice, Table, roles
-from edge_teach.pools.dates import holds_dates
 from edge_teach.pools.labels import composed
 from edge_teach.pools.pool import Pool, Schema
+from edge_teach.pools.tables.cells import Column
+from edge_teach.pools.tables.columns import DATES, SELDOM_REPEATS, Choice, Table, roles
+from edge_teach.pools.tables.dates import holds_dates
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,0 +1,1 @@
+"""A model's pass over a pool, which saves its progress."""

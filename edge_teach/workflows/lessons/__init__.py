@@ -1,0 +1,1 @@
+"""What all teaching shares: running the loop, its result, and lesson.npz."""

@@ -1,0 +1,1 @@
+"""Installing on a board, running there, and the files that travel."""
