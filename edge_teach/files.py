@@ -12,13 +12,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Iterator, Union
+from typing import IO, Any, Iterator, Sequence, Union
 
 from edge_teach.errors import CannotWrite
 
 PathLike = Union[str, "os.PathLike[str]"]
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def listed_paths(given: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    """An option that takes one path or several."""
+    return [given] if isinstance(given, (str, os.PathLike)) else list(given)
 
 
 def npy_bytes(array: Any) -> bytes:

@@ -91,7 +91,7 @@ class ModelFile:
         """How a table lines up with the model, if that takes flat rows."""
         info, shape = self.info, self.input.row_shape
         return (
-            Schema(shape[0], info.columns, info.categories, info.label, info.first_index)
+            Schema(shape[0], info.columns, info.categories, info.label, info.first_index, info.missing)
             if len(shape) == 1
             else None
         )

@@ -45,7 +45,7 @@ class Feed:
         quantisation: Sequence[float] | None = None,
     ) -> None:
         self.pool, self.dtype, self.steps, self.quantisation = pool, dtype, steps, quantisation
-        self.files = pool.x.files if isinstance(pool.x, Pictures) else None
+        self.files = pool.files
         self.are_pixels = dtype.kind == "f" and (self.files is not None or pool.x.dtype == np.uint8)
         self.theirs, self.ours = Layout.of(pool.x.shape[1:]), Layout.of(shape)
         if self.files or (self.are_pixels and self.theirs and (self.ours or final_size(steps))):
@@ -193,7 +193,7 @@ class Feed:
             return (values - np.float32(self.quantisation[1])) * np.float32(self.quantisation[0])
         sound = np.isfinite(values) if self.dtype.kind == "f" else (values == x) & (values >= 0)
         if not sound.all():
-            row = rows.start + int(np.argmin(sound.reshape(len(x), -1).all(axis=1)))
+            row = self.pool.number(rows.start + int(np.argmin(sound.reshape(len(x), -1).all(axis=1))))
             fault = "is missing or infinite" if self.dtype.kind == "f" else "is not a token's number"
             raise EdgeTeachError(
                 f"Row {row} of {self.pool.name} has a value that {fault}. Mend it, or remove the row."

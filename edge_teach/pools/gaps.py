@@ -27,18 +27,22 @@ def column_means(x: np.ndarray) -> list[float]:
     return (sums / np.maximum(counts, 1)).astype(np.float32).tolist()
 
 
-def filled(pool: Pool, fill: Sequence[float] | None) -> Pool:
-    """With no ``fill``, a table must have no gaps among its numbers."""
+def refuse_gaps(pool: Pool) -> None:
+    """Those that are left in a table's numbers, as a model has nothing to fill them with."""
     x, schema = pool.x, pool.schema
+    if schema.gaps and schema.columns and schema.fill is None and np.isnan(x).any():
+        row, feature = np.unravel_index(np.isnan(x).argmax(), x.shape)
+        title = feature_columns(schema.columns, schema.categories)[feature]
+        raise EdgeTeachError(
+            f"{pool.place(int(row))}, column {title!r} has no value, and the model does not say what "
+            "stands in for one. Fill it, or remove the row."
+        )
+
+
+def filled(pool: Pool, fill: Sequence[float] | None) -> Pool:
     if fill is None:
-        if schema.gaps and schema.columns and np.isnan(x).any():
-            row, feature = np.unravel_index(np.isnan(x).argmax(), x.shape)
-            title = feature_columns(schema.columns, schema.categories)[feature]
-            raise EdgeTeachError(
-                f"{pool.place(int(row))}, column {title!r} has no value, and the model does not say what "
-                "stands in for one. Fill it, or remove the row."
-            )
         return pool
+    x, schema = pool.x, pool.schema
     is_matrix = isinstance(x, np.ndarray) and x.shape[1:] == (len(fill),)
     if is_matrix and x.dtype.kind == "f" and np.isnan(x.min()):
         x = np.where(np.isnan(x), np.array(fill, x.dtype), x)

@@ -78,6 +78,11 @@ def load_pool(
     return pool
 
 
+def is_frame(source: Any) -> bool:
+    """A data frame, alone or with its labels."""
+    return hasattr(source[0] if isinstance(source, tuple) else source, "columns")
+
+
 def load_test(source: Any, like: Schema | None) -> Pool:
     return load_pool(source, like=like, name="the test pool")
 

@@ -49,6 +49,7 @@ class Pool:
     test: Pool | None = None  # a test split that came in the same source
     lines: np.ndarray | None = None  # each row's line in a table's file, from 1
     dates: Any = None  # a table's columns of dates and times as a data frame, parsed only to split it
+    numbers: np.ndarray | None = None  # each row's number in the source, if these are only some of its rows
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -59,14 +60,25 @@ class Pool:
         return int(math.prod(self.x.shape[1:]))
 
     @property
+    def files(self) -> list[str] | None:
+        """Each row's picture file, if the pool is a folder."""
+        return getattr(self.x, "files", None)
+
+    @property
     def unlabelled(self) -> np.ndarray:
         """Whether each row lacks the label that others have."""
         if self.y is None:
             return np.zeros(len(self), bool)
         return self.y == "" if self.y.dtype.kind == "U" else self.y != self.y
 
+    def number(self, row: int) -> int:
+        """As the user counts it."""
+        return int(row if self.numbers is None else self.numbers[row])
+
     def place(self, row: int) -> str:
-        return f"{self.name}, " + (f"row {row}" if self.lines is None else f"line {self.lines[row]}")
+        return f"{self.name}, " + (
+            f"row {self.number(row)}" if self.lines is None else f"line {self.lines[row]}"
+        )
 
 
 def is_sparse(x: Any) -> bool:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import require_memory
 from edge_teach.pools.binary import read_array
 from edge_teach.pools.mapped import release
 from edge_teach.pools.pictures import Pictures
-from edge_teach.pools.pool import Pool
+from edge_teach.pools.pool import Pool, Schema
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,20 @@ def subset(pool: Pool, rows: np.ndarray) -> Pool:
         x = Picked(x, rows) if isinstance(x, (np.memmap, Picked)) else x[rows]
     y, lines = (None if values is None else values[rows] for values in (pool.y, pool.lines))
     dates = None if pool.dates is None else pool.dates.iloc[rows]
-    return replace(pool, x=x, y=y, test=None, lines=lines, dates=dates)
+    numbers = rows if pool.numbers is None else pool.numbers[rows]
+    return replace(pool, x=x, y=y, test=None, lines=lines, dates=dates, numbers=numbers)
+
+
+def spread(values: Any, skipped: np.ndarray) -> Any:
+    """Results for all but the ``skipped`` rows, put back in their places. NaN fills the rest, or -1."""
+    if values is None or not skipped.any():
+        return values
+    require_memory(values[:1].nbytes * len(skipped), "Making room for the unlabelled rows", "Remove them.")
+    whole = np.full(
+        (len(skipped), *values.shape[1:]), np.nan if values.dtype.kind == "f" else -1, values.dtype
+    )
+    whole[~skipped] = values
+    return whole
 
 
 def read_rows(source: Any, pool: Pool) -> np.ndarray:
@@ -81,3 +95,10 @@ def labelled_rows(pool: Pool, rows: np.ndarray) -> np.ndarray:
 def labelled(pool: Pool) -> Pool:
     rows = labelled_rows(pool, np.arange(len(pool)))
     return pool if len(rows) == len(pool) else subset(pool, rows)
+
+
+def offered_rows(source: Any, pool: Pool) -> tuple[np.ndarray, Schema]:
+    """Those of ``read_rows`` that have a label, and the pool's schema with the count of the others."""
+    offered = read_rows(source, pool)
+    numbers = labelled_rows(pool, offered)
+    return numbers, replace(pool.schema, unlabelled=len(offered) - len(numbers))

@@ -38,6 +38,7 @@ def scores_record(result: Any, explain: bool) -> dict[str, Any]:
     low, median, high = np.nanquantile(result.scores, [0, 0.5, 1]).tolist()
     return {
         "rows": len(result.scores),
+        "unlabelled": int(result.unlabelled.sum()),
         "min_score": low,
         "median_score": median,
         "max_score": high,
@@ -52,6 +53,7 @@ def scores_text(result: Any) -> str:
     teacher += f", float32 in place of {result.source_precision}" if result.source_precision else ""
     lines = [
         ("Rows", f"{record['rows']:,}"),
+        ("Skipped", record["unlabelled"] and f"{record['unlabelled']:,} rows without a label"),
         ("Teacher", teacher + (f", mean of {result.teachers}" if result.teachers > 1 else "")),
         ("Scores", "median {median_score:.3g}, from {min_score:.3g} to {max_score:.3g}".format(**record)),
         (
@@ -76,6 +78,9 @@ def scores_csv(result: Any) -> bytes:
         "loss": result.losses,
         "score": result.scores,
     }
+    if result.unlabelled.any():
+        for name in columns.keys() - {"file"}:
+            columns[name] = [None if gap else value for value, gap in zip(columns[name], result.unlabelled)]
     return _csv(columns)
 
 

@@ -20,12 +20,13 @@ _FIELDS = (
 
 
 def selection_record(result: Any) -> dict[str, Any]:
-    predictions = result.predictions
+    predictions, offered = result.predictions, ~result.unlabelled
     fields = {
-        "rows": len(result.scores),
+        "rows": int(offered.sum()),
+        "unlabelled": int(result.unlabelled.sum()),
         "kept": len(result.rows),
         "suspects": len(result.suspects),
-        "agreement": None if predictions is None else float(np.mean(predictions == result.labels)),
+        "agreement": None if predictions is None else float(np.mean((predictions == result.labels)[offered])),
         "refit": result.refit and asdict(result.refit),
         "shift": result.shift and asdict(result.shift),
         **{name: getattr(result, name) for name in _FIELDS},
@@ -35,7 +36,7 @@ def selection_record(result: Any) -> dict[str, Any]:
 
 
 def _class_counts(result: Any) -> list[dict[str, Any]]:
-    parts = slice(None), result.suspects, result.rows
+    parts = ~result.unlabelled, result.suspects, result.rows
     counts = [np.bincount(result.labels[rows], minlength=len(result.classes)).tolist() for rows in parts]
     keys = "class", "rows", "suspects", "kept"
     return [dict(zip(keys, values)) for values in zip(result.classes, *counts) if values[1]]
@@ -71,6 +72,7 @@ def selection_facts(run: dict[str, Any]) -> list[tuple[str, str]]:
     facts = [
         ("Kept", f"{run['kept']:,} of {rows:,} rows{method}"),
         ("Suspect" if is_default else "Pruned", f"{run['suspects']:,} rows ({run['suspects'] / rows:.1%})"),
+        ("Dropped", run.get("unlabelled") and f"{run['unlabelled']:,} rows without a label"),
         ("Teacher", _teacher(run)),
         ("Unknown", run["unknown_classes"] and f"{', '.join(run['unknown_classes'])}: not checked"),
         ("Shift", run["shift"] and _shift(SimpleNamespace(**run["shift"]))),

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from edge_teach.pools.pool import Pool
 from edge_teach.report.selection import row_columns
-from edge_teach.report.thumbnails import MOST_SHOWN, pictures_in, thumbnails
+from edge_teach.report.thumbnails import MOST_SHOWN, thumbnails
 
 _BINS = 80
 _MOST_DECADES = 12
 
 
-def selection_series(result: Any, source: Any) -> dict[str, Any]:
-    series: dict[str, Any] = {"histogram": histogram(result.scores, result.rows, result.suspects)}
-    pool = pictures_in(source, result.files)
-    if pool is not None:
-        kept = result.rows[np.argsort(result.scores[result.rows], kind="stable")]
-        spread = np.linspace(0, len(kept) - 1, min(MOST_SHOWN, len(kept))).astype(int)
-        shown = {"suspect": result.suspects[:MOST_SHOWN], "kept": kept[spread]}
-        series["pictures"] = {
-            kind: thumbnails(pool, rows, row_columns(result, rows)) for kind, rows in shown.items()
-        }
+class Summary(NamedTuple):
+    histogram: dict[str, Any]
+    shown: dict[str, dict[str, list[Any]]]  # the columns of some suspect rows, and of some kept ones
+
+
+def summary_of(result: Any, numbers: np.ndarray | None = None) -> Summary:
+    """``numbers`` are the user's for the rows, if the selection was made from a part of the pool."""
+    kept = result.rows[np.argsort(result.scores[result.rows], kind="stable")]
+    spread = np.linspace(0, len(kept) - 1, min(MOST_SHOWN, len(kept))).astype(int)
+    shown = {
+        kind: {**row_columns(result, rows), "row": (rows if numbers is None else numbers[rows]).tolist()}
+        for kind, rows in {"suspect": result.suspects[:MOST_SHOWN], "kept": kept[spread]}.items()
+    }
+    counts = histogram(result.scores, result.rows, result.suspects)
+    counts["unscored"] -= int(result.unlabelled.sum())
+    return Summary(counts, shown)
+
+
+def selection_series(summary: Summary, pictures: Pool | None) -> dict[str, Any]:
+    series: dict[str, Any] = {"histogram": summary.histogram}
+    if pictures is not None:
+        series["pictures"] = {kind: thumbnails(pictures, columns) for kind, columns in summary.shown.items()}
     return series
 
 

@@ -44,25 +44,24 @@ def teach_text(run: dict[str, Any]) -> str:
     return f"{table(facts)}\n\n{results}"
 
 
-def _some(items: Iterable[str]) -> str:
-    shown = list(items)
-    more = len(shown) - _MOST_SHOWN
-    return ", ".join(shown[:_MOST_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+def pool_facts(run: dict[str, Any], most: int = _MOST_SHOWN) -> list[list[str]]:
+    """What became of the pool's rows, and of a table's columns. Older records lack the later fields."""
 
+    def some(items: Iterable[str]) -> str:
+        shown = list(items)
+        return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
-def table_facts(schema: dict[str, Any]) -> list[list[str]]:
-    """What became of a table's columns and rows. Older records lack the later fields."""
-    if not schema["columns"]:
-        return []
+    schema = run["schema"]
     words, gaps, split = schema["categories"] or {}, schema.get("gaps") or {}, schema.get("time_split")
     markers = [repr(marker) for marker in schema.get("missing") or [] if marker != "none"]
-    filled = _some(f"{count:,} in {title!r}" for title, count in gaps.items())
+    filled = schema.get("fill") and some(f"{count:,} in {title!r}" for title, count in gaps.items())
     facts = {
-        "Label": schema["label"] and repr(schema["label"]),
-        "Numbers": _some(repr(title) for title in schema["columns"] if title not in words),
-        "One-hot": _some(f"{title!r} ({len(values)} values)" for title, values in words.items()),
-        "Left out": _some(f"{title!r} ({why})" for title, why in (schema.get("left_out") or {}).items()),
-        "Missing": markers and f"marked by {_some(markers)}",
+        "Pool": _size(run),
+        "Label": schema["columns"] and schema["label"] and repr(schema["label"]),
+        "Numbers": some(repr(title) for title in schema["columns"] or [] if title not in words),
+        "One-hot": some(f"{title!r} ({len(values)} values)" for title, values in words.items()),
+        "Left out": some(f"{title!r} ({why})" for title, why in (schema.get("left_out") or {}).items()),
+        "Missing": markers and f"marked by {some(markers)}",
         "Gaps": filled and f"{filled}: imputed",
         "Dropped": schema.get("unlabelled") and f"{schema['unlabelled']:,} rows without a label",
         "Held out": split and f"the latest {split['rows']:,} rows, from {split['column']!r} {split['since']}",
@@ -70,13 +69,18 @@ def table_facts(schema: dict[str, Any]) -> list[list[str]]:
     return [[name, text] for name, text in facts.items() if text]
 
 
+def _size(run: dict[str, Any]) -> str:
+    if head := run["head"]:
+        labelled = ", labelled by the teacher" if head["labelled_by"] == "teacher" else ""
+        return f"{run['rows']:,} of {head['offered_rows']:,} rows kept{labelled}"
+    classes = f", {len(run['classes'])} classes" if run["classes"] else ""
+    return f"{run['rows']:,} rows, {run['schema']['width']:,} features{classes}"
+
+
 def _linear_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
-    schema, teacher, classes = run["schema"], run["teacher"], run["classes"]
-    pool = f"{run['rows']:,} rows, {schema['width']:,} features"
-    pool += f", {len(classes)} classes" if classes else ""
+    teacher, classes = run["teacher"], run["classes"]
     facts = [
-        ["Pool", pool],
-        *table_facts(schema),
+        *pool_facts(run),
         ["Loss", f"{run['loss']} ({run['loss_reason']})"],
         ["Teacher", "none was given, so w* was fitted on the pool" if teacher["fitted"] else "given"],
     ]
@@ -91,12 +95,10 @@ def _linear_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
 
 def _head_run(run: dict[str, Any]) -> tuple[list[list[str]], str]:
     head, held = run["head"], run["held_out"]
-    labelled = ", labelled by the teacher" if head["labelled_by"] == "teacher" else ""
     start = "a new head, as the classes differ" if head["is_new"] else "its present head"
     targets = "labels" if head["targets"] == "labels" else "teacher's outputs"
     facts = [
-        ["Pool", f"{run['rows']:,} of {head['offered_rows']:,} rows kept{labelled}"],
-        *table_facts(run["schema"]),
+        *pool_facts(run),
         [
             "Student",
             f"{head['features']} features on {head['provider']}, {len(run['classes'])} classes, from {start}",

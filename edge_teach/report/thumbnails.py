@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edge_teach.pools.binary import is_idx
-from edge_teach.pools.load import load_pool
+from edge_teach.pools.load import is_frame, load_pool
 from edge_teach.pools.pictures import Pictures
 from edge_teach.pools.pictures.pixels import Layout
 from edge_teach.pools.pool import Pool
@@ -36,16 +36,17 @@ def pictures_in(source: Any, files: list[str] | None) -> Pool | None:
             return Pool(Pictures(path if path.is_dir() else path.parent, files))
         if not path.is_file() or not (path.suffix.lower() in (".npy", ".npz") or is_idx(path)):
             return None
-    elif source is None or hasattr(source[0] if isinstance(source, tuple) else source, "columns"):
+    elif source is None or is_frame(source):
         return None
     pool = load_pool(source)
     return pool if has_pictures(pool) else None
 
 
-def thumbnails(pool: Pool, rows: np.ndarray, columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    """Each row's values in ``columns``, and its picture as a JPEG in base64."""
-    named = {"file": [pool.x.files[row] for row in rows]} if isinstance(pool.x, Pictures) else {}
-    columns = {"row": rows.tolist(), **named, **columns, "jpeg": [_jpeg(_picture(pool, row)) for row in rows]}
+def thumbnails(pool: Pool, columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """Each row's values in ``columns``, of which "row" is one, and its picture as a JPEG in base64."""
+    rows = columns["row"]
+    named = {"file": [pool.files[row] for row in rows]} if pool.files else {}
+    columns = {**named, **columns, "jpeg": [_jpeg(_picture(pool, row)) for row in rows]}
     return [dict(zip(columns, values)) for values in zip(*columns.values())]
 
 

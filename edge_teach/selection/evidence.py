@@ -13,6 +13,7 @@ from edge_teach.limits import require_memory
 from edge_teach.selection.blocks import blocks
 
 FORMAT_VERSION = 1
+_ARRAYS = ("scores", "labels", "logits", "features")
 _NAMES = ("classes", "files")
 
 
@@ -26,6 +27,21 @@ class Evidence:
     features: np.ndarray | None = None  # (rows, width)
     classes: list[str] | None = None  # the teacher's, then those that only the pool has
     files: list[str] | None = None
+    unlabelled: np.ndarray | None = None  # (rows,) bool, if any lack a label: their other entries are void
+
+    @property
+    def skipped(self) -> np.ndarray:
+        return np.zeros(len(self.scores), bool) if self.unlabelled is None else self.unlabelled
+
+    def labelled(self) -> Evidence:
+        """The rows to choose among."""
+        if self.unlabelled is None:
+            return self
+        arrays = {name: value for name in _ARRAYS if (value := getattr(self, name)) is not None}
+        require_memory(
+            sum(a.nbytes for a in arrays.values()), "Leaving the unlabelled rows out", "Remove them."
+        )
+        return Evidence(**{name: a[~self.unlabelled] for name, a in arrays.items()}, classes=self.classes)
 
     def to_npz(self) -> bytes:
         content = io.BytesIO()
@@ -78,8 +94,11 @@ def check_evidence(evidence: Evidence) -> None:
         sound |= labels >= logits.shape[1]
     for table in (table for table in (logits, features) if table is not None):
         sound &= np.concatenate([np.isfinite(table[block]).all(axis=1) for block in blocks(*table.shape)])
-    if not sound.all():
-        raise EdgeTeachError(f"The score of row {sound.argmin()} is not finite. Score the pool again.")
+    if not (sound := sound | evidence.skipped).all():
+        raise EdgeTeachError(
+            f"The score of row {sound.argmin()} is not finite. If that row has no label, give the pool too. "
+            "Otherwise score the pool again."
+        )
 
 
 def _belong_together(evidence: Evidence) -> bool:
@@ -89,10 +108,13 @@ def _belong_together(evidence: Evidence) -> bool:
         return False
     if files is not None and not (isinstance(files, list) and len(files) == len(evidence.scores)):
         return False
+    skipped = evidence.skipped
+    if skipped.dtype != bool or skipped.shape != evidence.scores.shape or skipped.all():
+        return False
     if labels is None:
         return logits is None
     if not isinstance(classes, list) or labels.ndim != 1 or labels.dtype.kind not in "iu":
         return False
-    return labels.min() >= 0 and len(classes) >= max(
+    return labels[~skipped].min() >= 0 and len(classes) >= max(
         labels.max() + 1, 0 if logits is None else logits.shape[1]
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from edge_teach.boards.manifest import Manifest, read_manifest
 from edge_teach.boards.packing import SITE, data_files, pack
 from edge_teach.boards.profile import load_profile
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, claim
+from edge_teach.files import PathLike, claim, listed_paths
 from edge_teach.progress import Say
 from edge_teach.report.folder import check_folder
 from edge_teach.report.record import run_record
@@ -47,10 +46,7 @@ def bundle(
     from edge_teach.boards.libraries import install_python, install_wheels
 
     profile, folder = load_profile(board), Path(out).expanduser().resolve()
-    named = [
-        Path(each).expanduser()
-        for each in ([include] if isinstance(include, (str, os.PathLike)) else include)
-    ]
+    named = [Path(each).expanduser() for each in listed_paths(include)]
     target = choose_jetpack(profile, jetpack)
     data = data_files([file for path in named for file in [path, *companions(path)]])
     _check_replaceable(folder)

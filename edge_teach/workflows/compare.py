@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Sequence
 
 from edge_teach.energy.summary import Estimate
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike
+from edge_teach.files import PathLike, listed_paths
 from edge_teach.report.record import read_record, record_names, run_record
 from edge_teach.report.series import SERIES
 
@@ -46,7 +45,7 @@ class Comparison:
 
 def compare(records: PathLike | Sequence[PathLike]) -> Comparison:
     """``records`` are files, or folders whose .json files are read."""
-    paths = _files([records] if isinstance(records, (str, os.PathLike)) else records)
+    paths = _files(listed_paths(records))
     rows, warnings, tasks = [], [], {}
     for path, name in zip(paths, record_names(paths)):
         try:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Sequence
 
-from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, write_whole
+from edge_teach.errors import CannotWrite, EdgeTeachError
+from edge_teach.files import PathLike, listed_paths, write_whole
 from edge_teach.report.folder import RECORD
 from edge_teach.report.page import PAGE, Run, is_report
-from edge_teach.report.record import read_record, record_names
+from edge_teach.report.record import REJECTED, read_record, record_names
 from edge_teach.report.series import read_series
 
 COMPARISON = "comparison.html"
@@ -24,11 +23,10 @@ def write_report(runs: PathLike | Sequence[PathLike], *, out: PathLike | None = 
 
     Without ``out``, one run's page goes beside its record, and a comparison to comparison.html.
     """
-    given = [runs] if isinstance(runs, (str, os.PathLike)) else runs
-    paths = list(dict.fromkeys(_record_in(Path(each)) for each in given))
+    paths = list(dict.fromkeys(_record_in(Path(each)) for each in listed_paths(runs)))
     if not paths:
         raise EdgeTeachError(f"There is no run to report on. {_REMEDY}")
-    page = _place(paths, out)
+    page, stored = _place(paths, out), [path.read_bytes() for path in paths]
     try:
         content = _drawn(paths, [_read(path, name) for path, name in zip(paths, record_names(paths))])
     except ImportError as error:
@@ -43,7 +41,9 @@ def write_report(runs: PathLike | Sequence[PathLike], *, out: PathLike | None = 
         raise EdgeTeachError(
             f"{names} is damaged, or is not a run's record ({error!r}). {_REMEDY}"
         ) from error
-    page.parent.mkdir(parents=True, exist_ok=True)
+    for path, before in zip(paths, stored):  # or an old run's page would lie among a new one's files
+        if not path.is_file() or path.read_bytes() != before:
+            raise CannotWrite(f"Another run replaced {path} while its report was drawn. Draw it again.")
     write_whole(page, content)
     return page
 
@@ -51,6 +51,8 @@ def write_report(runs: PathLike | Sequence[PathLike], *, out: PathLike | None = 
 def _record_in(path: Path) -> Path:
     record = path / RECORD if path.is_dir() else path
     if not record.is_file():
+        if (path / REJECTED / RECORD).is_file():  # the folder's only run
+            return path / REJECTED / RECORD
         raise EdgeTeachError(f"There is no {record}. {_REMEDY}")
     return record
 

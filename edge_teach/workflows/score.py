@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, Sequence
@@ -12,9 +11,10 @@ import numpy as np
 from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike, npy_bytes, write_whole
+from edge_teach.files import PathLike, listed_paths, npy_bytes, write_whole
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.graphs.metadata import Counted, ScorerInfo
+from edge_teach.pools.subset import labelled, spread
 from edge_teach.pools.targets import label_values, matched_labels
 from edge_teach.preprocessing import sizes
 from edge_teach.progress import Progress
@@ -36,7 +36,10 @@ _FORMATS: dict[str, Callable[[Scores], bytes]] = {
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Arrays are in pool order. With several teachers they hold the mean, or for classes the majority."""
+    """Arrays are in pool order. With several teachers they hold the mean, or for classes the majority.
+
+    A row without a label is skipped, and keeps its place: it holds NaN, or -1 among positions.
+    """
 
     scores: np.ndarray  # float64
     losses: np.ndarray
@@ -44,6 +47,7 @@ class Scores:
     labels: np.ndarray  # the same
     logits: np.ndarray | None
     features: np.ndarray | None  # the first teacher's
+    unlabelled: np.ndarray  # whether each row was skipped
     files: list[str] | None
     classes: list[str] | None  # as the teacher names them
     label_names: list[str] | None  # of each position, with any new classes last; None for values
@@ -63,7 +67,8 @@ class Scores:
     @property
     def agreement(self) -> float | None:
         """The share of rows whose label is the teacher's prediction."""
-        return None if self.labels.dtype.kind == "f" else float(np.mean(self.predictions == self.labels))
+        agrees = (self.predictions == self.labels)[~self.unlabelled]
+        return None if self.labels.dtype.kind == "f" else float(agrees.mean())
 
     @property
     def row_latency_s(self) -> float:
@@ -75,16 +80,19 @@ class Scores:
 
     @property
     def _measured_rows(self) -> float:
-        return len(self.scores) - self.resumed_rows / self.teachers
+        return int((~self.unlabelled).sum()) - self.resumed_rows / self.teachers
 
     def evidence(self) -> Evidence:
         """What ``select`` works from."""
+        unlabelled = self.unlabelled if self.unlabelled.any() else None
         if self.label_names is None:
-            return Evidence(self.scores, files=self.files)
+            return Evidence(self.scores, files=self.files, unlabelled=unlabelled)
         logits = self.logits
         if logits is not None and self.outputs == 1:  # their softmax is the logistic function
             logits = np.hstack([-logits, logits]) / 2
-        return Evidence(self.scores, self.labels, logits, self.features, self.label_names, self.files)
+        return Evidence(
+            self.scores, self.labels, logits, self.features, self.label_names, self.files, unlabelled
+        )
 
 
 @holds_file
@@ -113,7 +121,7 @@ def score(
     A .npz file is for ``select``, and turns all three on.
     ``model_options`` are classes, loss, resize, crop, bgr, scale, mean and std, as for ``export``.
     """
-    teachers = [teacher] if isinstance(teacher, (str, os.PathLike)) else list(teacher)
+    teachers = listed_paths(teacher)
     if not teachers:
         raise EdgeTeachError("There is no teacher. Give the path of an ONNX model.")
     path = check_output(out, tuple(_FORMATS), [pool, label, *teachers]) if out else None
@@ -124,7 +132,8 @@ def score(
     def opened(file: PathLike) -> ModelFile:
         return ModelFile(file, **model_options)
 
-    rows = pool_for(opened(teachers[0]), pool, label, drop=drop, missing=missing)
+    whole = pool_for(opened(teachers[0]), pool, label, drop=drop, missing=missing)
+    rows, skipped = labelled(whole), whole.unlabelled
     for other in teachers[1:]:  # now, and not after the first teacher's pass
         feed_for(opened(other), rows)
         _check_alike(opened(teachers[0]), opened(other))
@@ -145,21 +154,23 @@ def score(
         stage = f"Scoring with teacher {n + 1} of {len(teachers)}" if len(teachers) > 1 else "Scoring"
         extras = ["logits"] * logits + ["features"] * (features and n == 0)
         scoring = Pass(scorer, session, feed, stage, batch_size, extras, y)
-        step = partial(score_batch, session, y, extras)
+        step = partial(score_batch, session, rows, y, extras)
         if session.provider != "cpu":  # a GPU's first run builds its kernels
             step(*next(feed.batches(scoring.size)))
         with stages.measure(stage) as spent:
             found = dict(zip(["score", "loss", "prediction", *extras], scoring.run(step, progress)))
         found["score"][is_new] = found["loss"][is_new] = np.nan
+        found = {name: spread(values, skipped) for name, values in found.items()}
         assert info.scorer and spent.duration_s is not None
         return Scores(
             scores=found["score"],
             losses=found["loss"],
             predictions=found["prediction"],
-            labels=labels,
+            labels=spread(labels, skipped),
             logits=found.get("logits"),
             features=found.get("features"),
-            files=feed.files,
+            unlabelled=skipped,
+            files=whole.files,
             classes=info.classes,
             label_names=names,
             outputs=scorer.outputs,

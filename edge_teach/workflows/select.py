@@ -15,10 +15,12 @@ from edge_teach.energy.meter import open_meter
 from edge_teach.energy.stages import Stages
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike, npy_bytes, write_whole
+from edge_teach.pools.subset import spread
 from edge_teach.progress import Progress
 from edge_teach.report.folder import holds_out
 from edge_teach.report.selection import rows_csv, selection_record, suspects_csv
-from edge_teach.report.selection_series import selection_series
+from edge_teach.report.selection_series import selection_series, summary_of
+from edge_teach.report.thumbnails import pictures_in
 from edge_teach.selection.choice import TooFewRows, choose, choose_as_paper, rows_in
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.noise import Refit
@@ -35,7 +37,10 @@ SCORES = "scores.npz"
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Rows count from 0. The arrays from ``scores`` on have an entry for every row of the pool."""
+    """Rows count from 0. The arrays from ``scores`` on have an entry for every row of the pool.
+
+    A row without a label is neither kept nor suspect. Its entries are NaN, or -1 among positions.
+    """
 
     rows: np.ndarray  # int64, rising
     suspects: np.ndarray  # rows, the worst first
@@ -43,6 +48,7 @@ class Selection:
     labels: np.ndarray | None  # positions in ``classes``
     probabilities: np.ndarray | None  # (rows, classes): the refitted head's if that was used, else its own
     doubts: np.ndarray | None  # that the label is wrong; NaN in a class that the teacher does not know
+    unlabelled: np.ndarray  # whether each row was skipped
     files: list[str] | None
     classes: list[str] | None  # the teacher's, then those that only the pool has
     unknown_classes: list[str]
@@ -61,7 +67,9 @@ class Selection:
 
     @property
     def predictions(self) -> np.ndarray | None:
-        return None if self.probabilities is None else self.probabilities.argmax(axis=1)
+        if self.probabilities is None:
+            return None
+        return np.where(self.unlabelled, -1, self.probabilities.argmax(axis=1))
 
     def record(self) -> dict[str, Any]:
         return selection_record(self)
@@ -117,7 +125,8 @@ def select(
             found, evidence = scored(
                 pool, teacher, lambda rows: _budget(keep, rows), layers=layers, **running, **model_options
             )
-    budget, rng = _budget(keep, len(evidence.scores)), np.random.default_rng(seed)
+    skipped, numbers = evidence.skipped, np.flatnonzero(~evidence.skipped)
+    budget, rng = _budget(keep, len(numbers)), np.random.default_rng(seed)
     reading = strata or READINGS[0]
 
     if progress:
@@ -125,9 +134,9 @@ def select(
     try:
         with blas_threads(threads), stages.measure("select") as spent:
             if beta is None:
-                choice = choose(evidence, budget, rng)
+                choice = choose(evidence.labelled(), budget, rng)
             else:
-                choice = choose_as_paper(evidence, budget, beta, reading, rng)
+                choice = choose_as_paper(evidence.labelled(), budget, beta, reading, rng)
     except TooFewRows as error:
         if found and out is not None and not Path(out, SCORES).exists():  # the pass may have taken hours
             Path(out).mkdir(parents=True, exist_ok=True)
@@ -138,12 +147,13 @@ def select(
         raise
     assert spent.duration_s is not None
     result = Selection(
-        rows=choice.rows,
-        suspects=choice.suspects,
+        rows=numbers[choice.rows],
+        suspects=numbers[choice.suspects],
         scores=evidence.scores,
         labels=evidence.labels,
-        probabilities=choice.probabilities,
-        doubts=choice.doubts,
+        probabilities=spread(choice.probabilities, skipped),
+        doubts=spread(choice.doubts, skipped),
+        unlabelled=skipped,
         files=evidence.files,
         classes=evidence.classes,
         unknown_classes=[name for n, name in enumerate(evidence.classes or []) if n in choice.unknown],
@@ -165,7 +175,13 @@ def select(
     # The last run's files move aside, so scores that were read from among them are written again.
     is_here = isinstance(scores, (str, os.PathLike)) and Path(scores).resolve() == Path(out, SCORES).resolve()
     files = _files(result, evidence if found or is_here else None)
-    earlier = save_run(out, files, result.record(), stages.timeline, lambda: selection_series(result, pool))
+    earlier = save_run(
+        out,
+        files,
+        result.record(),
+        stages.timeline,
+        lambda: selection_series(summary_of(result), pictures_in(pool, result.files)),
+    )
     return replace(result, earlier=earlier)
 
 
@@ -204,7 +220,8 @@ def _warn(result: Selection) -> None:
     labels, classes, predictions, refit = result.labels, result.classes, result.predictions, result.refit
     if labels is None or classes is None:
         return
-    lost = [repr(classes[n]) for n in np.setdiff1d(np.flatnonzero(np.bincount(labels)), labels[result.rows])]
+    offered = ~result.unlabelled
+    lost = [repr(classes[n]) for n in np.setdiff1d(labels[offered], labels[result.rows])]
     if lost:
         log.warning("No row is kept of %s. Check their labels, or raise --keep.", ", ".join(lost[:10]))
     is_weak = refit and refit.used and refit.agreement_after > 1.1 * refit.agreement_before
@@ -214,7 +231,7 @@ def _warn(result: Selection) -> None:
             "its preprocessing (--scale, --mean, --std, --bgr, --resize)."
         )
     if result.prune != "auto" and predictions is not None:
-        kept, whole = (np.mean(predictions[rows] != labels[rows]) for rows in (result.rows, slice(None)))
+        kept, whole = (np.mean(predictions[rows] != labels[rows]) for rows in (result.rows, offered))
         if kept > max(whole, 0.1) + 0.02:
             log.warning(
                 "The teacher disagrees with %.0f%% of the kept labels, and with %.0f%% of the pool's. "

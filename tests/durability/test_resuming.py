@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from cuts import count_points, die, in_child, killed_at, tree
 from hypothesis import given
@@ -278,3 +279,20 @@ def test_a_write_that_is_refused_half_way_loses_nothing(site):
     assert in_child(with_small_files) == 0 and Path("s.npz").read_bytes() == before
     result = score()
     assert 0 < result.resumed_rows < 56 and same(result, score(out=None)) and not PROGRESS.parent.exists()
+
+
+def test_a_table_resumes_only_as_it_was_read(site):
+    frame = (
+        pd.DataFrame(np.load("x.npy").reshape(60, -1)).add_prefix("c").assign(extra=0.5, y=np.load("y.npy"))
+    )
+    frame.loc[::6, "y"] = -200
+    frame.loc[40, "c0"] = 7
+    frame.to_csv("t.csv", index=False)
+    edge_teach.teach("t.csv", missing=-200, drop="extra", steps=5).save("linear")
+    options = {"teacher": "linear/student.onnx", "drop": "extra"}
+    for missing, resumed in (None, 35), (7, 28):  # row 40 is the 34th that has a label
+        interrupted(score, "t.csv", **options)
+        result = score("t.csv", missing=missing, **options)
+        assert result.resumed_rows == resumed and same(
+            result, score("t.csv", None, missing=missing, **options)
+        )

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import replicas
 from blobs import blobs, evidence
@@ -21,7 +22,9 @@ from PIL import Image
 
 import edge_teach
 from edge_teach import EdgeTeachError, write_report
+from edge_teach.graphs.perceptron import perceptron
 from edge_teach.report.bench_csv import rows_csv
+from edge_teach.report.folder import write_run
 from edge_teach.report.page import NOT_DRAWN, charts
 from edge_teach.report.text import csv_bytes
 from edge_teach.teaching.curve import Course
@@ -49,7 +52,9 @@ def test_a_taught_run_shows_its_figures_and_what_is_missing(taught):
         "Loss against steps",
         "Distance against seconds",
     }
-    assert shown <= set(page.texts) and "</table>, $b$, 長さ" in page.text and np.__version__ in page.texts
+    assert (
+        shown <= set(page.texts) and "'</table>', '$b$', '長さ" in page.text and np.__version__ in page.texts
+    )
     assert "script" not in page.tags and "joules" not in page.text
     assert f"Energy was not measured. {result.energy_reason}" in page.texts
     assert sum(entry["picks"] for entry in series(folder)["classes"]) == len(result.lesson)
@@ -98,6 +103,57 @@ def test_a_lesson_shows_the_pictures_that_it_took_most(taught, tmp_path):
     first, picks = series(tmp_path)["pictures"]["picked"][0], np.bincount(taught[0].lesson)
     assert (round(grey(first)), first["picks"]) == (picks.argmax(), picks.max())
     assert "Picked pictures" in Parsed(tmp_path / "report.html").texts
+
+
+def test_a_tables_columns_and_rows_are_accounted_for(tmp_path):
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=90), "heat": X[:, 0], "y": X[:, 1]})
+    table.loc[:4, "heat"] = table.loc[10:12, "y"] = -200
+    edge_teach.teach(table, missing=-200, steps=20, out=tmp_path)
+    facts = {"'day' (dates or times)", "5 in 'heat': imputed", "3 rows without a label", "Held out"}
+    assert facts <= set(Parsed(tmp_path / "report.html").texts)
+
+
+def test_a_head_shows_the_suspects_under_the_users_numbers(tmp_path):
+    """A picture's first three pixels tell its class, and the others are its row's number."""
+    truth, rows = np.arange(150) % 3, np.arange(20, 150)
+    labels = np.where(np.arange(150) % 10 == 1, (truth + 1) % 3, truth).astype(float)
+    labels[::7] = np.nan
+    pixels = np.multiply.outer(np.arange(150), np.ones(1024)).astype(np.uint8)
+    pixels[:, :3] = 255 * np.eye(3)[truth]
+    (tmp_path / "raw.onnx").write_bytes(perceptron([np.eye(1024, 3), 5 * np.eye(3)], [np.zeros(3)] * 2))
+    model = edge_teach.export(tmp_path / "raw.onnx", path=tmp_path / "m.onnx", scale="1/255").path
+    options = {"rows": rows, "keep": 30, "method": "sgd", "steps": 20, "out": tmp_path / "run"}
+    taught = edge_teach.teach((pixels.reshape(-1, 32, 32), labels), student=model, teacher=model, **options)
+    page = write_report(tmp_path / "run")
+    pictures = series(page.parent)["pictures"]
+    assert {"Suspect pictures", "Kept pictures", "Rows by score"} <= set(Parsed(page).texts)
+    assert {entry["row"] % 10 for entry in pictures["suspect"]} == {1}
+    assert {entry["row"] for entry in pictures["kept"] + pictures["picked"]} <= set(taught.kept.tolist())
+    for entry in pictures["suspect"] + pictures["kept"]:
+        assert grey(entry) == pytest.approx(entry["row"], abs=0.9)
+        assert float(entry["label"]) == labels[entry["row"]]
+    counts = [entry["rows"] for entry in series(page.parent)["classes"]]
+    assert counts == np.bincount(labels[taught.kept].astype(int)).tolist()
+
+
+def test_a_rebuilt_page_never_lands_on_a_newer_run(taught, tmp_path, monkeypatch):
+    folder = shutil.copytree(taught[1], tmp_path / "run")
+
+    def replaced_meanwhile(*_):
+        write_run(folder, {"report.html": NOT_DRAWN}, {"command": "replay"})
+        return b"stale"
+
+    monkeypatch.setattr("edge_teach.workflows.report._drawn", replaced_meanwhile)
+    with pytest.raises(EdgeTeachError, match="Another run replaced"):
+        write_report(folder)
+    assert (folder / "report.html").read_bytes() == NOT_DRAWN
+
+
+def test_a_folder_with_only_a_rejected_run_gives_its_page(taught, tmp_path):
+    folder = shutil.copytree(taught[1], tmp_path / "rejected")
+    replicas.write(folder, {".run.json.partial/1.progress": "of a run that was cut short"})
+    assert write_report(tmp_path) == folder / "report.html"
+    assert (folder / ".run.json.partial/1.progress").exists()
 
 
 def test_a_replay_gets_a_report(tmp_path):

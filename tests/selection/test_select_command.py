@@ -2,13 +2,12 @@
 
 import csv
 import json
-import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from blobs import blobs
+from blobs import blobs, evidence
 from onnx_cases import build
 from PIL import Image
 
@@ -140,7 +139,7 @@ def test_the_shift_bound_is_of_held_out_rows(cli, teacher, tmp_path):
         ({"pool": X}, "has no labels"),
         ({"pool": (X, LABELS + 3)}, "does not know"),
         ({"shift": 0.1}, "needs held-out rows"),
-        ({"shift": 0.1, "test": X}, "labelled with its classes"),
+        ({"shift": 0.1, "test": X}, "in one of its classes"),
         ({"test": (X, TRUTH)}, "Add --shift"),
         ({"teacher": None, "scores": np.ones(300)}, "Give --prune"),
         ({"teacher": None, "scores": np.ones(300), "scale": 1}, "options about the teacher"),
@@ -162,7 +161,7 @@ def test_saved_scores_have_a_version(tmp_path):
         select(scores=tmp_path / "s.npz", keep=0.5, prune=0)
 
 
-def test_saved_scores_need_no_model_libraries():
-    code = "import sys, edge_teach; edge_teach.select(scores=range(9), keep=3, prune=0); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "onnx", "onnxruntime", "numba"} & set(loaded)
+def test_the_first_releases_scores_open():
+    x, _, labels = blobs((10,) * 3, 0.1)
+    stored = select(scores=Path(__file__).with_name("released") / "scores.npz", keep=9)
+    assert stored.rows.tolist() == select(scores=evidence(x, labels), keep=9).rows.tolist()

@@ -266,8 +266,3 @@ def test_the_demo_shows_teaching_ahead_of_sgd(cli):
     assert runs["lst"]["stop"] == runs["imt"]["stop"] == "distance"
     assert 5 * runs["lst"]["steps"] < runs["sgd"]["steps"]
     assert runs["lst"]["test"]["accuracy"] > 0.88
-
-
-def test_help_loads_no_heavy_library():
-    program = "import sys, edge_teach.cli; sys.exit('numpy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

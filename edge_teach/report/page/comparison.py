@@ -25,9 +25,13 @@ def _column(run: Run) -> dict[str, str]:
     return {**about, **{tile.label: tile.value + f" ({tile.note})" * bool(tile.note) for tile in tiles}}
 
 
+def _columns(record: dict[str, Any]) -> list[Any]:
+    return [record["schema"][name] for name in ("width", "columns", "categories", "label")]
+
+
 def _unlike(runs: list[Run]) -> list[str]:
     """Where teaching runs did not do the same work, or measure the same thing."""
-    records = [{**run.record, "source": pool_name(run.record)} for run in runs]
+    records = [{**r, "source": pool_name(r), "schema": _columns(r)} for r in (run.record for run in runs)]
     differing = [name for key, name in _SAME_WORK.items() if any(r[key] != records[0][key] for r in records)]
     covered = {r["energy_covers"] for r in records if r["energy_j"] is not None}
     return [

@@ -10,10 +10,10 @@ from edge_teach.report.energy import shown
 from edge_teach.report.page import Run, sections
 from edge_teach.report.page.parts import NOT_MEASURED, Page, Section, Table, Tile
 from edge_teach.report.selection import selection_facts
+from edge_teach.report.teaching import pool_facts
 
 _SETTINGS = (
     "source", "method", "parameters", "loss", "loss_reason", "lr", "batch", "seed", "goal", "head",
-    "resumed_rows",
 )  # fmt: skip
 _ENDS = {"steps": "it took all its steps", "no-row-helps": "no row helps any more"}
 
@@ -26,7 +26,12 @@ def run_page(run: Run) -> Page:
 
 def cautions(run: Run) -> list[str]:
     root = run.record.get("root") or run.series.get("root", "/")
-    return [] if root in ("/", "\\") else [f"The board and its sensors were read from the folder {root}."]
+    resumed = run.record.get("resumed_rows")
+    found = [
+        root not in ("/", "\\") and f"The board and its sensors were read from the folder {root}.",
+        resumed and f"The run was resumed. Its times and energy leave out {resumed:,} rows done before.",
+    ]
+    return [text for text in found if text]
 
 
 def _energy(joules: float | None, note: str | None = None) -> Tile:
@@ -81,12 +86,24 @@ def _results(r: dict[str, Any]) -> Section:
     return Section("Results", tables=[Table(results, ["", *cells(r)])])
 
 
+def _chosen_pictures(run: Run, all_suspects: str = "", all_kept: str = "") -> list[Section]:
+    suspect, kept = (run.series.get("pictures", {}).get(key, []) for key in ("suspect", "kept"))
+    kind = "Suspect" if run.record.get("prune", "auto") == "auto" else "Pruned"
+    kinds = [
+        (f"{kind} pictures", f"The worst {len(suspect)}, with their labels.{all_suspects}", suspect),
+        ("Kept pictures", f"Spread evenly from the lowest score to the highest.{all_kept}", kept),
+    ]
+    return [sections.pictures(title, note, entries) for title, note, entries in kinds if entries]
+
+
 def _teach(run: Run) -> Page:
     r, classes, picked = run.record, run.series.get("classes"), run.series.get("pictures", {}).get("picked")
     steps = [(stage["name"], stage["duration_s"], stage["energy_j"]) for stage in r["stages"]]
     parts = [_learning(run, f"Energy was {NOT_MEASURED}. {r['energy_reason']}"), _results(r)]
     if r["classes"]:
         parts.append(sections.balance(classes) if classes else Section("Class balance", absent=[run.why_not]))
+    if "histogram" in run.series:
+        parts += [sections.scores(run), *_chosen_pictures(run)]
     if picked:
         parts.append(
             sections.pictures("Picked pictures", "The rows that the lesson took most often.", picked)
@@ -94,7 +111,7 @@ def _teach(run: Run) -> Page:
     parts += [
         sections.power(run, r["energy_reason"]),
         sections.stages(steps),
-        sections.fields("Columns", r["schema"]),
+        Section("Pool", tables=[Table(pool_facts(r, sections.MOST_LISTED))]),
         sections.machine(run),
         sections.fields("Settings", {name: r.get(name) for name in _SETTINGS}, is_folded=True),
     ]
@@ -141,19 +158,7 @@ def _select(run: Run) -> Page:
     r, shown_rows = run.record, run.series.get("pictures")
     parts = [sections.scores(run), *([sections.balance(r["classes"])] if r["classes"] else [])]
     if shown_rows:
-        kind = "Suspect" if r["prune"] == "auto" else "Pruned"
-        notes = {
-            "suspect": (
-                kind,
-                f"The worst {len(shown_rows['suspect'])}, with their labels. suspects.csv lists all.",
-            ),
-            "kept": ("Kept", "Spread evenly from the lowest score to the highest. rows.csv lists all."),
-        }
-        parts += [
-            sections.pictures(f"{title} pictures", note, shown_rows[key])
-            for key, (title, note) in notes.items()
-            if shown_rows[key]
-        ]
+        parts += _chosen_pictures(run, " suspects.csv lists all.", " rows.csv lists all.")
     else:
         no_pool = "There are none to show: select was given no pool of picture files or uint8 pixels."
         parts.append(Section("Pictures", absent=[run.why_not if "missing" in run.series else no_pool]))

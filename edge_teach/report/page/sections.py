@@ -11,7 +11,7 @@ from edge_teach.report.page.charts import BLUE, GREY, RED, Line, colour
 from edge_teach.report.page.parts import NOT_MEASURED, Bar, Chart, Key, Picture, Section, Table
 
 _MOST_CLASSES = 100
-_MOST_LISTED = 200
+MOST_LISTED = 200
 _BAR_COLOURS = {"rows": GREY, "suspects": RED}
 _PREFIXES = ((1.0, ""), (1e-3, "milli"), (1e-6, "micro"))
 
@@ -118,7 +118,7 @@ def scores(run: Run) -> Section:
     found = run.series.get("histogram")
     if not found:
         return Section("Scores", absent=[run.why_not])
-    is_default = run.record["prune"] == "auto"
+    is_default = run.record.get("prune", "auto") == "auto"
     cut_off = found["highest_kept" if is_default else "lowest_suspect"]
     layers = {BLUE: found["kept"], GREY: found["left"], RED: found["suspect"]}
     names = "kept", "not needed", "suspect" if is_default else "pruned"
@@ -196,8 +196,8 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{name}: {_text(inner)}" for name, inner in value.items() if inner is not None]
     if isinstance(value, list):
-        more = len(value) - _MOST_LISTED
-        return ", ".join(map(_text, value[:_MOST_LISTED])) + f" and {more:,} more" * (more > 0)
+        more = len(value) - MOST_LISTED
+        return ", ".join(map(_text, value[:MOST_LISTED])) + f" and {more:,} more" * (more > 0)
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

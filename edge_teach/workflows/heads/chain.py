@@ -13,23 +13,19 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
 from edge_teach.graphs.loading import ModelFile
 from edge_teach.limits import require_memory
-from edge_teach.pools.gaps import filled
 from edge_teach.pools.labels import class_positions
-from edge_teach.pools.load import load_test
-from edge_teach.pools.pool import Pool, Schema
+from edge_teach.pools.pool import Pool
 from edge_teach.pools.scaling import FEWER, Scaling, fit_scaling, squared_norms
-from edge_teach.pools.subset import labelled, labelled_rows, read_rows, subset
-from edge_teach.pools.tables.dates import FEWEST_ROWS, HELD_OUT_SHARE, latest
 from edge_teach.pools.targets import labels_of
 from edge_teach.progress import Progress
 from edge_teach.report.thumbnails import has_pictures
-from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.goal import Goal
 from edge_teach.teaching.head_fit import fit_head
 from edge_teach.teaching.losses import class_logits
 from edge_teach.teaching.problem import Problem
 from edge_teach.teaching.step_size import default_lr
 from edge_teach.teaching.threads import blas_threads
+from edge_teach.workflows.heads.rows import Rows, hold_out, keep_rows, label_rows
 from edge_teach.workflows.heads.student import Classes, StudentModel
 from edge_teach.workflows.heads.teacher import TeacherModel
 from edge_teach.workflows.inference.feeding import feed_for, pool_for
@@ -37,7 +33,6 @@ from edge_teach.workflows.lessons.taught import HeadRun, HeldOut, Taught
 from edge_teach.workflows.linear.prepare import Prepared
 
 log = logging.getLogger(__name__)
-_MOST_HELD_OUT = 5000
 _STEPS, _WAY_LEFT = 10_000, 0.3  # a head is as accurate as its aim long before it arrives there
 
 
@@ -57,19 +52,6 @@ class HeadOptions:
     progress: Progress | None
 
 
-@dataclass(eq=False)
-class _Rows:
-    """The rows on their way down the chain."""
-
-    pool: Pool  # to teach from
-    numbers: np.ndarray  # theirs in the user's pool
-    held: Pool
-    is_split: bool  # the held-out rows come from the user's pool
-    schema: Schema
-    said: np.ndarray | None = None  # the teacher's probabilities for the pool, once they are known
-    evidence: Evidence | None = None  # for selecting, if the same pass gave it
-
-
 def teach_head(
     source: Any, o: HeadOptions, stages: Stages, run: Callable[[Prepared, Goal], Taught]
 ) -> Taught:
@@ -77,8 +59,11 @@ def teach_head(
     with stages.measure("read") as reading:
         file = ModelFile(o.student)
         whole = pool_for(file, source, **o.table)
-        student = StudentModel(file, feed_for(file, whole).row_shape)
-        teacher, rows = _teacher(whole, file, o), _split(whole, o)
+        rows = hold_out(whole, o.test, o.rows, o.seed)
+        student, teacher = (
+            StudentModel(file, feed_for(file, rows.pool).row_shape),
+            _teacher(rows.pool, file, o),
+        )
         provider = student.load(o.provider, o.threads)
     offered, is_labelled, has_answers = len(rows.pool), whole.y is not None, rows.held.y is not None
 
@@ -86,16 +71,16 @@ def teach_head(
         held_x, held_logits = student.features(rows.held, o.progress)
     if teacher and not is_labelled:
         with stages.measure("label"):
-            _label(rows, teacher, _best(held_logits), selects=o.keep is not None)
+            label_rows(rows, teacher, _best(held_logits), selects=o.keep is not None)
     classes = student.classes_for(rows.pool)
     if (classes.positions(rows.held) < 0).mean() > 0.5:
         raise EdgeTeachError(
             f"Most labels of {rows.held.name} are not classes of the pool. Label both alike."
         )
+    selecting = None
     if teacher and o.keep is not None:
         with stages.measure("score and select"):
-            kept, rows.said = teacher.select(rows.pool, rows.evidence, o.keep, o.seed)
-            rows.numbers, rows.pool, rows.evidence = rows.numbers[kept], subset(rows.pool, kept), None
+            selecting = keep_rows(rows, teacher, o.keep, o.seed)
 
     prepared = _prepared(rows, student, teacher, classes, o, stages, reading.duration_s or 0.0)
     way = np.linalg.norm(prepared.base.teacher - prepared.base.start) / np.linalg.norm(prepared.base.teacher)
@@ -110,25 +95,13 @@ def teach_head(
         taught.model = student.head.replaced(np.atleast_2d(taught.weights), classes.names)
     measure, origin = "accuracy" if has_answers else "agreement", "split" if rows.is_split else "test"
     taught.held_out = HeldOut(measure, origin, len(rows.held), before, after, direct)
-    taught.pictures = whole if has_pictures(whole) else None
+    taught.pictures, taught.selecting = whole if has_pictures(whole) else None, selecting
     _describe(taught, student, classes, o, is_labelled, offered, provider)
     return taught
 
 
-def _label(rows: _Rows, teacher: TeacherModel, students: np.ndarray, selects: bool) -> None:
-    """Take the teacher's predictions for the labels that are lacking."""
-    if selects:
-        rows.said, rows.evidence = teacher.own_evidence(rows.pool)
-    else:
-        rows.said = teacher.probabilities(rows.pool)
-    teacher.refuse_collapse(rows.said, students)
-    rows.pool = teacher.labelled(rows.pool, rows.said)
-    if rows.held.y is None:
-        rows.held = teacher.labelled(rows.held, teacher.probabilities(rows.held))
-
-
 def _prepared(
-    rows: _Rows,
+    rows: Rows,
     student: StudentModel,
     teacher: TeacherModel | None,
     classes: Classes,
@@ -203,31 +176,6 @@ def _teacher(pool: Pool, student: ModelFile, o: HeadOptions) -> TeacherModel | N
             f"{file.path} and {student.path} take different columns. Give models of one table."
         )
     return TeacherModel(file, o.provider, o.threads, o.progress)
-
-
-def _split(whole: Pool, o: HeadOptions) -> _Rows:
-    """The held-out rows are set aside before any selecting: a dated table's latest, or else a random draw."""
-    offered = read_rows(o.rows, whole)
-    numbers = labelled_rows(whole, offered)
-    schema, test = replace(whole.schema, unlabelled=len(offered) - len(numbers)), whole.test
-    if o.test is not None:
-        is_table = schema.columns or schema.first_index is not None
-        test = filled(load_test(o.test, like=schema if is_table else None), schema.fill)
-    if test is not None:
-        test = labelled(test)
-        if whole.y is not None:
-            labels_of(test)
-        return _Rows(subset(whole, numbers), numbers, test, False, schema)
-    distinct = np.unique(numbers)
-    if len(distinct) < FEWEST_ROWS:
-        raise EdgeTeachError(f"{whole.name} has too few rows to hold some out. Give more, or --test.")
-    share = min(HELD_OUT_SHARE, _MOST_HELD_OUT / len(distinct))
-    if found := latest(whole, distinct, share):
-        held, schema = distinct[found[0]], replace(schema, time_split=found[1])
-    else:
-        held = np.sort(np.random.default_rng(o.seed).choice(distinct, round(share * len(distinct)), False))
-    numbers = numbers[~np.isin(numbers, held)]
-    return _Rows(subset(whole, numbers), numbers, subset(whole, held), True, schema)
 
 
 def _pose(

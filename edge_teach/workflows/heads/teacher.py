@@ -19,7 +19,7 @@ from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.losses import class_logits
 from edge_teach.workflows.inference.feeding import feed_for, run_rows
 from edge_teach.workflows.score import score
-from edge_teach.workflows.select import select
+from edge_teach.workflows.select import Selection, select
 
 _LEAST_SPREAD = 0.7  # of the classes that a sound teacher's predictions would spread over
 
@@ -64,20 +64,13 @@ class TeacherModel:
         best = probabilities.argmax(axis=1)
         # The last layer's gradient is the outer product of the errors and the features with the bias's 1.
         errors = np.linalg.norm(probabilities - (best[:, None] == np.arange(probabilities.shape[1])), axis=1)
-        scores = errors * np.sqrt(squared_norms(found.features) + 1)
+        scores = np.square(errors, dtype=np.float64) * (squared_norms(found.features) + 1)
         return probabilities, replace(found.evidence(), scores=scores, labels=best)
 
-    def select(
-        self, pool: Pool, evidence: Evidence | None, keep: float, seed: int
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The rows kept, and their probabilities over the teacher's classes, from its head as refitted."""
+    def select(self, pool: Pool, evidence: Evidence | None, keep: float, seed: int) -> Selection:
         if evidence is None:
-            chosen = select(pool, teacher=self.file.path, keep=keep, seed=seed, **self._running)
-        else:
-            chosen = select(
-                scores=evidence, keep=keep, seed=seed, threads=self.threads, progress=self.progress
-            )
-        return chosen.rows, None if chosen.probabilities is None else chosen.probabilities[chosen.rows]
+            return select(pool, teacher=self.file.path, keep=keep, seed=seed, **self._running)
+        return select(scores=evidence, keep=keep, seed=seed, threads=self.threads, progress=self.progress)
 
     def labelled(self, pool: Pool, probabilities: np.ndarray) -> Pool:
         best, names = probabilities.argmax(axis=1), self.file.info.classes

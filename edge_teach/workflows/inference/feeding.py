@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ import numpy as np
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.loading import Compiled, ModelFile
 from edge_teach.pools.batches import Feed
-from edge_teach.pools.gaps import filled
-from edge_teach.pools.load import load_pool
+from edge_teach.pools.gaps import filled, refuse_gaps
+from edge_teach.pools.load import is_frame, load_pool
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, label_values
 from edge_teach.progress import Progress
@@ -22,15 +21,14 @@ from edge_teach.workflows.inference.passes import Pass
 
 
 def pool_for(model: ModelFile, source: Any, label: str | int | None, **columns: Any) -> Pool:
-    """``columns`` are features, drop and missing, as for ``load_pool``."""
-    is_table = hasattr(source[0] if isinstance(source, tuple) else source, "columns")
-    like = model.table if is_table or isinstance(source, (str, os.PathLike)) else None
-    like = like and replace(like, missing=model.info.missing)
+    """Read with the model's columns, markers and stand-ins. ``columns`` are features, drop and missing."""
+    like = model.table if is_frame(source) or isinstance(source, (str, os.PathLike)) else None
     return filled(load_pool(source, label=label, like=like, **columns), model.info.fill)
 
 
 def feed_for(model: ModelFile, pool: Pool) -> Feed:
     info = model.info
+    refuse_gaps(pool)
     feed = Feed(
         pool, model.input.row_shape, model.input.fed_dtype, info.preprocessing, info.input_quantisation
     )
@@ -65,9 +63,10 @@ def run_rows(
         outputs = session.run({model.input: x})
         for output in outputs:
             if not np.isfinite(output).all():
+                row = feed.pool.number(rows.start + int(np.isfinite(output).all(axis=1).argmin()))
                 raise EdgeTeachError(
-                    f"The model's output for row {rows.start + np.isfinite(output).all(axis=1).argmin()} is "
-                    "not finite. Check its weights, and that the row is scaled as it expects."
+                    f"The model's output for row {row} is not finite. Check its weights, and that the row is "
+                    "scaled as it expects."
                 )
         return outputs
 

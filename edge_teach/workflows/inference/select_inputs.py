@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 import numpy as np
 
 from edge_teach.errors import EdgeTeachError
-from edge_teach.files import PathLike
+from edge_teach.files import PathLike, listed_paths
 from edge_teach.pools.labels import are_classes, class_names
 from edge_teach.pools.load import load_pool
 from edge_teach.pools.pool import Pool
-from edge_teach.pools.targets import labels_of
+from edge_teach.pools.subset import labelled, spread
 from edge_teach.selection.evidence import Evidence, check_evidence, read_evidence
 from edge_teach.selection.shift import ShiftBound, check_shift, shift_bound
 
@@ -49,30 +49,34 @@ def saved_evidence(scores: Any, source: Any, table: dict[str, Any]) -> Evidence:
         evidence = scores
     else:
         evidence = scores.evidence() if hasattr(scores, "evidence") else Evidence(np.asarray(scores))
+    pool = None if source is None else load_pool(source, **table)
+    if pool is not None and pool.unlabelled.any() and evidence.scores.shape == (len(pool),):
+        is_bare = evidence.labels is None and evidence.unlabelled is None
+        evidence = replace(evidence, unlabelled=pool.unlabelled) if is_bare else evidence
     check_evidence(evidence)
-    if source is None:
+    if pool is None:
         return evidence
-    pool = load_pool(source, **table)
-    if pool.y is not None:
-        labels_of(pool)  # refuses a row without one
-    files = getattr(pool.x, "files", None)
-    difference = _difference(evidence, pool, files)
-    if difference:
+    if difference := _difference(evidence, pool):
         raise EdgeTeachError(f"The saved scores are not those of {pool.name}: {difference}. Score it again.")
-    if evidence.labels is None and pool.y is not None and are_classes(pool.y)[0]:
-        evidence = replace(evidence, classes=class_names(pool.y), labels=np.unique(pool.y, False, True)[1])
-    return replace(evidence, files=files)
+    y = labelled(pool).y
+    if evidence.labels is None and y is not None and are_classes(y)[0]:
+        labels = spread(np.unique(y, return_inverse=True)[1], pool.unlabelled)
+        evidence = replace(evidence, classes=class_names(y), labels=labels)
+    return replace(evidence, files=pool.files)
 
 
-def _difference(evidence: Evidence, pool: Pool, files: list[str] | None) -> str | None:
+def _difference(evidence: Evidence, pool: Pool) -> str | None:
     if len(pool) != len(evidence.scores):
         return f"there are {len(evidence.scores):,} of them, and it has {len(pool):,} rows"
-    if evidence.files is not None and evidence.files != files:
+    if evidence.files is not None and evidence.files != pool.files:
         return "its files differ"
+    if pool.y is not None and (pool.unlabelled != evidence.skipped).any():
+        return "other rows of it lack a label"
     if evidence.labels is not None and pool.y is not None:
-        _, firsts, groups = np.unique(pool.y, return_index=True, return_inverse=True)
-        saved = evidence.labels[firsts]
-        if len(set(saved)) < len(saved) or (saved[groups] != evidence.labels).any():
+        ours, theirs = pool.y[~pool.unlabelled], evidence.labels[~pool.unlabelled]
+        _, firsts, groups = np.unique(ours, return_index=True, return_inverse=True)
+        saved = theirs[firsts]
+        if len(set(saved)) < len(saved) or (saved[groups] != theirs).any():
             return "its labels differ"
     return None
 
@@ -93,7 +97,7 @@ def certified(
             raise EdgeTeachError("--test and --student serve the shift bound. Add --shift RADIUS.")
         return None
     check_shift(radius, confidence)
-    models = [teacher] if isinstance(teacher, (str, os.PathLike)) else list(teacher or [])
+    models = listed_paths(teacher or [])
     if student is None and len(models) != 1:
         raise EdgeTeachError("The shift bound is about one model. Name it with --student MODEL.onnx.")
     are_paths = all(isinstance(rows, (str, os.PathLike)) and Path(rows).exists() for rows in (pool, test))
@@ -102,7 +106,8 @@ def certified(
     from edge_teach.workflows.predict import predict
 
     if test is None:
-        test = None if pool is None else load_pool(pool, label=running["label"]).test
+        table = {name: running[name] for name in ("label", "drop", "missing")}
+        test = None if pool is None else load_pool(pool, **table).test
         if test is None:
             raise EdgeTeachError("The shift bound needs held-out rows. Give them with --test.")
     if str(running["label"]).lower().endswith(".npy"):  # a file of labels is the pool's alone
@@ -112,8 +117,9 @@ def certified(
         if student
         else predict(models[0], test, **running, **teacher_options)
     )
-    if found.accuracy is None or found.labels is None:
+    if found.accuracy is None:
         raise EdgeTeachError(
             "The shift bound needs a classifier, and each held-out row in one of its classes. Check --test."
         )
-    return shift_bound(found.predictions != found.labels, radius, confidence)
+    is_wrong = np.arange(found.labelled_rows) >= round(found.accuracy * found.labelled_rows)
+    return shift_bound(is_wrong, radius, confidence)

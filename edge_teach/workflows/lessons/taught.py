@@ -16,6 +16,7 @@ from edge_teach.pools.pool import Pool, Schema
 from edge_teach.pools.scaling import Scaling
 from edge_teach.report.folder import resumed_rows
 from edge_teach.report.record import REJECTED, run_record
+from edge_teach.report.selection_series import Summary, selection_series
 from edge_teach.report.thumbnails import MOST_SHOWN, thumbnails
 from edge_teach.teaching.curve import Course, Curve
 from edge_teach.teaching.evaluation import Result
@@ -106,6 +107,7 @@ class Taught:
     held_out: HeldOut | None = None
     model: bytes | None = field(default=None, repr=False)
     pictures: Pool | None = field(default=None, repr=False)  # the pool, if the report may show its rows
+    selecting: Summary | None = field(default=None, repr=False)  # for the report, with keep
     earlier: Path | None = field(default=None, repr=False)  # where saving put the folder's last result
 
     @property
@@ -141,10 +143,13 @@ class Taught:
 
     def _series(self) -> dict[str, Any]:
         series: dict[str, Any] = {"curves": {self.method: asdict(self.curve())}, "classes": self.balance}
+        if self.selecting:
+            series.update(selection_series(self.selecting, self.pictures))
         if self.pictures is not None:
             picks = np.bincount(self.lesson)
             rows = np.argsort(-picks, kind="stable")[: min(MOST_SHOWN, self.distinct_rows)]
-            series["pictures"] = {"picked": thumbnails(self.pictures, rows, {"picks": picks[rows].tolist()})}
+            picked = thumbnails(self.pictures, {"row": rows.tolist(), "picks": picks[rows].tolist()})
+            series.setdefault("pictures", {})["picked"] = picked
         return series
 
 

@@ -12,7 +12,7 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.pools.gaps import column_means, filled
 from edge_teach.pools.load import load_test
 from edge_teach.pools.pool import Pool, Schema, TimeSplit
-from edge_teach.pools.subset import labelled, labelled_rows, read_rows, subset
+from edge_teach.pools.subset import labelled, offered_rows, subset
 
 
 def split_pool(
@@ -22,9 +22,7 @@ def split_pool(
 
     What stands in for a gap comes from an earlier student's schema ``like``, or from the pool's rows alone.
     """
-    offered = read_rows(rows, whole)
-    numbers = labelled_rows(whole, offered)
-    schema = replace(whole.schema, unlabelled=len(offered) - len(numbers))
+    numbers, schema = offered_rows(rows, whole)
     held = whole.test if test is None else load_test(test, like=schema)
     if held is None and by_time and (found := _latest(whole, numbers)):
         is_late, split = found
