@@ -32,6 +32,8 @@ MODELS = {  # factory, a row's shape, rows in the pool
     "ResNet-18": (networks.resnet18, (3, 32, 32), 64),
     "ResNet-8": (networks.resnet8, (3, 32, 32), 512),
     "MobileNet": (networks.mobilenet, (3, 96, 96), 256),
+    "1-D CNN": (networks.m5, (1, 8000), 2048),
+    "ViT": (networks.ViT, (3, 32, 32), 128),
     "MLP": (networks.mlp, (784,), 32768),
     "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 512),
     "MobileNet folded": (networks.mobilenet, (3, 96, 96), 256),

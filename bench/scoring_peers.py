@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import copy
+import sys
 from functools import partial
+from pathlib import Path
 
 import torch
 from opacus.grad_sample import GradSampleModule, GradSampleModuleFastGradientClipping, register_grad_sampler
 from torch import nn
 from torch.nn.functional import batch_norm, cross_entropy
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "export"))
+import networks
 
 
 def _squared_norm(gradients, start_dim=0):
@@ -50,7 +55,13 @@ class _EvalBatchNorm(nn.Module):
 
 @register_grad_sampler(_EvalBatchNorm)
 def _batch_norm_gradients(layer, activations, grad):
-    return {layer.weight: (layer.normalise(activations[0]) * grad).sum((2, 3)), layer.bias: grad.sum((2, 3))}
+    products = layer.normalise(activations[0]) * grad
+    return {layer.weight: products.flatten(2).sum(2), layer.bias: grad.flatten(2).sum(2)}
+
+
+@register_grad_sampler(networks.Positions)
+def _position_gradients(layer, activations, grad):
+    return {layer.weight: grad}
 
 
 def opacus(model, ghost):
@@ -58,7 +69,7 @@ def opacus(model, ghost):
     model = copy.deepcopy(model)
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, nn.BatchNorm2d):
+            if isinstance(child, (nn.BatchNorm1d, nn.BatchNorm2d)):
                 setattr(parent, name, _EvalBatchNorm(child))
     wrapper = GradSampleModuleFastGradientClipping if ghost else GradSampleModule
     wrapped = wrapper(model.train(), loss_reduction="sum")

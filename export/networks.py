@@ -60,3 +60,64 @@ def small_cnn(channels: int = 3, classes: int = 10) -> nn.Module:
 def mlp(features: int = 784, classes: int = 10) -> nn.Module:
     layers = [nn.Linear(features, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, classes)]
     return nn.Sequential(nn.Flatten(), *layers)
+
+
+def m5(channels: int = 1, classes: int = 10, width: int = 32) -> nn.Module:
+    """A 1-D CNN for raw sound, in the shape of M5 (Dai et al. 2017). A row is 8,000 samples or more."""
+    layers: list[nn.Module] = []
+    widths = [channels, width, width, 2 * width, 2 * width]
+    for a, b, kernel, stride in zip(widths, widths[1:], (80, 3, 3, 3), (16, 1, 1, 1)):
+        layers += [nn.Conv1d(a, b, kernel, stride, bias=False), nn.BatchNorm1d(b), nn.ReLU(), nn.MaxPool1d(4)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(widths[-1], classes))
+
+
+class Positions(nn.Module):
+    """Adds a learned vector to each token."""
+
+    def __init__(self, tokens: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(0.02 * torch.randn(tokens, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.weight
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.qkv, self.out = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        weights = (q * q.shape[-1] ** -0.5 @ k.transpose(2, 3)).softmax(3)
+        return self.out((weights @ v).transpose(1, 2).flatten(2))
+
+
+class Transformer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.attend = nn.Sequential(nn.LayerNorm(width), Attention(width, heads))
+        self.mix = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x + self.attend(x)
+        return x + self.mix(x)
+
+
+class ViT(nn.Module):
+    """A vision transformer (Dosovitskiy et al. 2021) of ViT-Tiny's width, which averages its tokens."""
+
+    def __init__(
+        self, channels: int = 3, classes: int = 10, side: int = 32, patch: int = 4, depth: int = 6
+    ) -> None:
+        super().__init__()
+        width, heads = 192, 3
+        self.patches = nn.Conv2d(channels, width, patch, patch)
+        blocks = [Transformer(width, heads) for _ in range(depth)]
+        self.body = nn.Sequential(Positions((side // patch) ** 2, width), *blocks, nn.LayerNorm(width))
+        self.head = nn.Linear(width, classes)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.body(self.patches(x).flatten(2).transpose(1, 2)).mean(1))
