@@ -8,11 +8,12 @@ from typing import Iterable, Sequence
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules import NORMS, RULES
-from edge_teach.graphs.rules.registry import squared_norm
+from edge_teach.graphs.rules.shapes import summed
+from edge_teach.graphs.rules.shortcuts import SHORTCUTS
+from edge_teach.graphs.tally import SMALL, Tally
 
 # Inputs that no rule reaches, so they must not depend on a parameter.
 SETTINGS = {"BatchNormalization": (3, 4), "Clip": (1, 2), "Pad": (1,)}
-SMALL = 4096  # gradients up to this size are squared together, which saves two nodes for each
 
 
 def squared_gradient_norm(
@@ -23,17 +24,14 @@ def squared_gradient_norm(
     varying = _varying(graph, nodes, parameters)
     uses = Counter(name for node in nodes for name in node.inputs)
     arrived: dict[str, list[str]] = defaultdict(list, {output: [seed]})
-    terms: list[str] = []
+    tally = Tally(graph)
     methods: dict[str, str] = {}
 
     def square(names: Iterable[str]) -> None:
-        gradients = []
         for name in names:
             methods[name] = "direct" if len(arrived[name]) == 1 else "tied"
-            gradients.append(graph.add(arrived.pop(name)))
-        small = [graph.reshape(grad, (1, -1)) for grad in gradients if graph.size(grad) <= SMALL]
-        joined = [graph.op("Concat", *small, axis=1)] if len(small) > 1 else small
-        terms.extend(squared_norm(graph, x) for x in joined + [g for g in gradients if graph.size(g) > SMALL])
+            tally.add_square(summed(graph, arrived.pop(name)))
+        tally.end_layer()
 
     for node in reversed(nodes):
         if not any(name in arrived and name in varying for name in node.outputs):
@@ -44,27 +42,32 @@ def squared_gradient_norm(
                 f"The model cannot be scored: there is no backward rule for its {node.op} operator. "
                 "Replace that layer, or score only the layers after it with --layers."
             )
-        grad = graph.add(arrived.pop(node.output))
+        grad = summed(graph, arrived.pop(node.output))
+        shortcut = SHORTCUTS[node.op](graph, node, grad, varying) if node.op in SHORTCUTS else None
+        if shortcut and not graph.is_static(node.output):
+            arrived[shortcut[0]].append(shortcut[1])
+            continue
         for i, name in inputs:
             parameter = _sole_use(graph, name, uses)
             found = NORMS[node.op](graph, node, grad, i) if parameter and node.op in NORMS else []
-            if parameter and found:
-                cheapest = min(found, key=lambda norm: norm.cost)
-                terms.append(cheapest.build())
+            cheapest = min(found, key=lambda norm: norm.cost, default=None)
+            if parameter and cheapest and (cheapest.method != "direct" or graph.size(name) > SMALL):
+                tally.add_term(cheapest.build())
+                methods[parameter] = cheapest.method
+            elif parameter and cheapest:
+                tally.add_square(RULES[node.op](graph, node, grad, i))
                 methods[parameter] = cheapest.method
             else:
                 arrived[name].append(RULES[node.op](graph, node, grad, i))
-        if (
-            node.op in NORMS
-        ):  # ONNX Runtime follows the order of the terms, so this frees each layer's tensors early
+        if node.op in NORMS:
             square([name for name in parameters if name in arrived and len(arrived[name]) == uses[name]])
 
     square([name for name in parameters if name in arrived])
-    if not terms:
+    if not tally:
         raise EdgeTeachError(
             "The model's output depends on none of the parameters, so every score would be 0."
         )
-    return graph.add(terms), methods
+    return tally.total(), methods
 
 
 def _varying(graph: Graph, nodes: list[Node], parameters: Sequence[str]) -> set[str]:

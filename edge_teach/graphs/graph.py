@@ -21,6 +21,8 @@ from edge_teach.graphs.model import OPSET
 
 Shape = Tuple[int, ...]
 
+ARENA_FACTOR = 3  # ONNX Runtime's memory over the tensors that are alive at once: it plans, and leaves gaps
+
 # Lists of integers that opset 13 takes as inputs, after the first. A Node holds them as attributes.
 INTEGER_INPUTS = {
     "Expand": ("shape",),
@@ -138,10 +140,17 @@ class Graph:
         return nodes[::-1]
 
     def row_bytes(self, names: Iterable[str]) -> int:
-        """The most memory that one row can take on the way to these tensors: all that it computes."""
-        nodes = [n for n in self.needed_for(names) if n.op != "Reshape"]
-        tensors = {name for node in nodes for name in node.inputs + node.outputs if not self.is_static(name)}
-        return sum(self.size(name) * self.dtypes[name].itemsize for name in tensors)
+        """The most memory that one row takes on the way to these tensors."""
+        nodes = [node for node in self.needed_for(names) if not self.is_static(node.output)]
+        spans: dict[str, list[int]] = {}
+        for position, node in enumerate(nodes):
+            for name in node.inputs + node.outputs:
+                if not self.is_static(name):
+                    spans.setdefault(name, [position, position])[1] = position
+        changes = np.zeros(len(nodes) + 1, np.int64)
+        for name, (first, last) in spans.items():
+            changes[[first, last + 1]] += np.array([1, -1]) * self.size(name) * self.dtypes[name].itemsize
+        return max(ARENA_FACTOR * int(changes.cumsum().max()), 1)
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
         shape = np.broadcast_to(False, self.shapes[x]).reshape(shape).shape
@@ -190,6 +199,15 @@ class Graph:
         """Put zeros before and after each given axis."""
         pads = [margins.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(len(self.shapes[x]))]
         return self.op("Pad", x, pads=pads) if any(pads) else x
+
+    def concat(self, parts: Sequence[str], axis: int) -> str:
+        return self.op("Concat", *parts, axis=axis) if len(parts) > 1 else parts[0]
+
+    def zeros(self, shape: Shape) -> str:
+        """They take no room in a file."""
+        if shape not in self._known:
+            self._known[shape] = self.constant(np.broadcast_to(np.float32(0), shape))
+        return self._known[shape]
 
     def add(self, terms: Iterable[str]) -> str:
         total, *others = terms

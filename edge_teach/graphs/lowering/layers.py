@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Iterable, Sequence
 
 import numpy as np
@@ -77,6 +78,9 @@ def conv(graph: Graph, node: Source) -> str:
 @lowers("MaxPool")
 def max_pool(graph: Graph, node: Source) -> str:
     (x,), window = node.inputs, _window(graph, node, node.attrs["kernel_shape"])
+    relu = graph.made_by(x, "Relu")
+    if relu:  # the two commute, and after pooling there is less to rectify, forwards and backwards
+        return graph.op("Relu", max_pool(graph, replace(node, inputs=list(relu.inputs))))
     pads = np.reshape(window["pads"], (2, -1))
     if (pads >= window["kernel_shape"]).any():  # ONNX Runtime refuses that, even for a dilated window
         x = graph.op(

@@ -14,7 +14,7 @@ from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.dense import gram, product_norms
 from edge_teach.graphs.rules.patches import patch_gram, patches, weight_gradient
 from edge_teach.graphs.rules.registry import PASS_COST, Norm, inner, norms, rule, squared_norm, unbroadcast
-from edge_teach.graphs.rules.windows import Windows, by_group, convolve_back
+from edge_teach.graphs.rules.windows import Windows, by_group, channels_last, convolve_back
 
 
 @rule("Conv")
@@ -26,8 +26,11 @@ def conv(graph: Graph, node: Node, grad: str, i: int) -> str:
         values = graph.value(weight) * scale.reshape(-1, 1, *[1] * len(kernel))
         return convolve_back(graph, Windows.of(graph, node), grad, values, node.attrs["group"])
     if i == 1:
-        return graph.reshape(_scaled(graph, weight_gradient(graph, node, grad), scale), graph.shapes[weight])
-    return graph.reshape(_scaled(graph, _channel_sums(graph, grad), scale), (outputs,))
+        result = graph.reshape(weight_gradient(graph, node, grad), (1, outputs, -1))
+    else:
+        result = graph.reshape(_bias_gradient(graph, node, grad), (1, outputs, 1))
+    result = result if (scale == 1).all() else graph.op("Mul", result, scale[:, None])
+    return graph.reshape(result, graph.shapes[node.inputs[i]])
 
 
 @norms("Conv")
@@ -36,26 +39,30 @@ def conv_norms(graph: Graph, node: Node, grad: str, i: int) -> list[Norm]:
         return []
     x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
     pictures, channels = graph.shapes[x][:2]
-    g = graph.swap(by_group(graph, grad, groups))
+    g = channels_last(graph, grad, groups)
     found = {norm.method: norm for norm in product_norms(graph, patches(graph, node), g)}
     if "direct" in found:
-        found["direct"] = found["direct"]._replace(
-            build=lambda: squared_norm(graph, conv(graph, node, grad, 1))
-        )
+        found["direct"] = found["direct"]._replace(build=lambda: _direct_norm(graph, node, grad))
     if groups == channels > 1:  # the Gram matrices of single channels would be too small to be fast
         return [found["direct"]]
     if "gram" in found and pictures == 1 and prod(windows.kernel) > 1:
-        padded, positions = (
-            prod(windows.size + windows.before + np.maximum(windows.after, 0)),
-            prod(windows.count),
-        )
-        sums = 2 * PASS_COST * groups * sum(windows.kernel) * padded * positions
+        positions = int(prod(windows.count))
+        area = positions if windows.keeps_size else int(prod(windows.size + np.sum(windows.margins, axis=1)))
+        sums = 2 * PASS_COST * groups * int(sum(windows.kernel)) * area * positions
         found["shifted gram"] = Norm(
             "shifted gram",
-            padded**2 * channels + positions * graph.size(grad) + sums,
+            area**2 * channels + positions * graph.size(grad) + sums,
             lambda: inner(graph, patch_gram(graph, node), gram(graph, g)),
         )
     return list(found.values())
+
+
+def _direct_norm(graph: Graph, node: Node, grad: str) -> str:
+    grad, scale = _unscaled(graph, grad)
+    gradient = weight_gradient(graph, node, grad)
+    if (scale == 1).all():
+        return squared_norm(graph, gradient)
+    return graph.op("MatMul", _filter_products(graph, gradient), scale[:, None] ** 2)
 
 
 @rule("BatchNormalization")
@@ -67,32 +74,45 @@ def batch_norm(graph: Graph, node: Node, grad: str, i: int) -> str:
         return graph.op(
             "Mul", grad, (graph.value(scale) / spread).reshape(-1, *[1] * (len(graph.shapes[x]) - 2))
         )
-    result = _channel_sums(graph, grad)
-    if i == 1:
-        centred = graph.op("Sub", _channel_products(graph, x, grad), graph.op("Mul", result, mean))
-        result = graph.op("Div", centred, spread)
-    return graph.reshape(result, (-1,))
+    layer, offset = graph.made_by(x, "Conv"), -graph.value(mean)
+    layer = layer if layer and _is_direct(graph, layer, grad) else None
+    sums = _bias_gradient(graph, layer, grad) if layer else _channel_sums(graph, grad)
+    if i == 2:
+        return graph.reshape(sums, (-1,))
+    if layer:
+        # Each channel's sum of x × grad is that of the weights times their gradient, which is formed anyway.
+        # Then nothing reads x, and ONNX Runtime folds the BatchNorm into the convolution.
+        weights, *bias = map(graph.value, layer.inputs[1:])
+        products = _filter_products(graph, weight_gradient(graph, layer, grad), weights)
+        offset = offset + sum(bias)
+    else:
+        products = _channel_sums(graph, graph.op("Mul", grad, x))
+    centred = graph.op("Add", products, graph.op("Mul", sums, offset))
+    return graph.reshape(graph.op("Div", centred, spread), (-1,))
 
 
-def _channel_products(graph: Graph, x: str, grad: str) -> str:
-    """Each channel's sum of x × grad.
+def _is_direct(graph: Graph, layer: Node, grad: str) -> bool:
+    found = conv_norms(graph, layer, grad, 1)
+    return not found or min(found, key=lambda norm: norm.cost).method == "direct"
 
-    If x comes from a convolution whose weight gradient is formed anyway, this is that gradient times the
-    weights. Then nothing reads x, and ONNX Runtime folds the BatchNorm into the convolution.
-    """
-    node = graph.made_by(x, "Conv")
-    if not node or min(conv_norms(graph, node, grad, 1), key=lambda norm: norm.cost).method != "direct":
-        return _channel_sums(graph, graph.op("Mul", grad, x))
-    gradient = weight_gradient(graph, node, grad)
-    weights = graph.value(node.inputs[1]).reshape(graph.shapes[gradient])
-    terms, axes = _times(graph, gradient, weights), [2, 3]
-    moved = graph.made_by(terms, "Transpose")
-    if moved:  # summing first leaves nothing to transpose
-        terms, axes = moved.inputs[0], moved.attrs["perm"][2:]
-    products = graph.reshape(graph.reduce("ReduceSum", terms, axes), (1, -1))
-    if len(node.inputs) == 2:
-        return products
-    return graph.op("Add", products, graph.op("Mul", _channel_sums(graph, grad), node.inputs[2]))
+
+def _bias_gradient(graph: Graph, layer: Node, grad: str) -> str:
+    """(1, outputs), summed in the layout that the layer's weights need anyway."""
+    groups = layer.attrs["group"]
+    if groups == graph.shapes[grad][1] or (groups == 1 and not _is_direct(graph, layer, grad)):
+        return graph.reshape(graph.reduce("ReduceSum", channels_last(graph, grad, 1), [2]), (1, -1))
+    return graph.reshape(graph.reduce("ReduceSum", by_group(graph, grad, groups), [3]), (1, -1))
+
+
+def _filter_products(graph: Graph, gradient: str, weights: np.ndarray | None = None) -> str:
+    """(1, outputs): each filter's gradient times its weights, or times itself. Only weights are transposed."""
+    moved = graph.made_by(gradient, "Transpose")
+    raw, perm = (moved.inputs[0], moved.attrs["perm"]) if moved else (gradient, range(len(graph.shapes[gradient])))
+    other = raw if weights is None else weights.reshape(graph.shapes[gradient]).transpose(np.argsort(perm))
+    shape = graph.shapes[raw]
+    products = graph.reshape(graph.op("Mul", raw, other), (1, prod(shape[: perm[1]]), shape[perm[1]], -1))
+    axes = [axis for axis in (1, 3) if graph.shapes[products][axis] > 1]
+    return graph.reshape(graph.reduce("ReduceSum", products, axes) if axes else products, (1, -1))
 
 
 def _channel_sums(graph: Graph, x: str) -> str:
@@ -109,21 +129,3 @@ def _unscaled(graph: Graph, grad: str) -> tuple[str, np.ndarray]:
         if graph.shapes[h] == graph.shapes[grad] and graph.shapes[scale] == (channels, *[1] * len(size)):
             return h, graph.value(scale).ravel()
     return grad, np.ones(channels, np.float32)
-
-
-def _scaled(graph: Graph, x: str, scale: np.ndarray) -> str:
-    """Multiply along the second axis."""
-    if (scale == 1).all():
-        return x
-    return _times(
-        graph, x, np.broadcast_to(scale.reshape(1, -1, *[1] * (len(graph.shapes[x]) - 2)), graph.shapes[x])
-    )
-
-
-def _times(graph: Graph, x: str, factors: np.ndarray) -> str:
-    """Multiply by an array of the same shape. If x is a transpose, move the constant and leave x in place."""
-    node = graph.made_by(x, "Transpose")
-    if not node:
-        return graph.op("Mul", x, factors)
-    moved = factors.transpose(np.argsort(node.attrs["perm"]))
-    return graph.transpose(graph.op("Mul", node.inputs[0], moved), node.attrs["perm"])

@@ -33,9 +33,7 @@ SLOPES: dict[str, Callable[[Graph, str, str, dict], str]] = {
     "Abs": lambda g, x, y, a: _sign(g, x),
     "Cos": lambda g, x, y, a: g.op("Neg", g.op("Sin", x)),
     "Elu": lambda g, x, y, a: _selu(g, x, a.get("alpha", 1.0), 1.0),
-    "Erf": lambda g, x, y, a: g.op(
-        "Mul", g.op("Exp", g.op("Neg", g.op("Mul", x, x))), 2 / math.sqrt(math.pi)
-    ),
+    "Erf": lambda g, x, y, a: g.op("Exp", g.op("Sub", math.log(2 / math.sqrt(math.pi)), g.op("Mul", x, x))),
     "Exp": lambda g, x, y, a: y,
     "HardSigmoid": lambda g, x, y, a: g.op(
         "Mul", g.op("Mul", step(g, y), step(g, y, 1.0, -1.0)), a.get("alpha", 0.2)

@@ -2,89 +2,90 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.dense import gram
-from edge_teach.graphs.rules.windows import Windows, by_group, channels_last, gather_runs
+from edge_teach.graphs.rules.shifts import shifted_gradient, shifted_gram, shifted_pairs
+from edge_teach.graphs.rules.windows import SHORT_RUN, Windows, by_group, channels_last, gather_runs
 
-FEW_CHANNELS = 4  # up to here, a Conv with one-hot weights makes patches faster than a Gather of tiny pixels
+CACHED = 2**16  # floats that one row may pass from node to node without leaving the cache
 
 
 def patches(graph: Graph, node: Node) -> str:
     """(1, groups, positions, taps × channels in a group)"""
     x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
-    channels, taps = graph.shapes[x][1], prod(windows.kernel)
-    if groups == 1 and channels <= FEW_CHANNELS and 1 < taps * channels <= 160:
-        one_hot = np.eye(taps * channels).reshape(-1, taps, channels).swapaxes(1, 2)
-        copied = graph.op("Conv", x, one_hot.reshape(-1, channels, *windows.kernel), **node.attrs)
-        return channels_last(graph, copied, 1)
-    return gather_runs(graph, channels_last(graph, x, groups), _pixels(graph, x, windows))
+    (pictures, channels, *size), taps = graph.shapes[x], prod(windows.kernel)
+    sizes = windows.size[-1], windows.kernel[-1], windows.stride[-1], windows.before[-1]
+    run = int(np.gcd.reduce(sizes)) if windows.dilation[-1] == 1 else 1  # pixels that always stay together
+    if groups == 1 and channels * run <= SHORT_RUN and taps > 1:
+        if len(size) == 2 and pictures == 1:
+            return _patches_by_lines(graph, x, windows)
+        if taps * channels <= 160:
+            one_hot = np.eye(taps * channels).reshape(-1, taps, channels).swapaxes(1, 2)
+            copied = graph.op("Conv", x, one_hot.reshape(-1, channels, *windows.kernel), **node.attrs)
+            return channels_last(graph, copied, 1)
+    runs = graph.reshape(channels_last(graph, x, groups), (1, groups, -1, run * channels // groups))
+    return gather_runs(graph, runs, windows.pixels(pictures)[:, ::run] // run)
+
+
+def _patches_by_lines(graph: Graph, x: str, windows: Windows) -> str:
+    """For few channels: pick whole columns, and then whole lines."""
+    _, channels, height, width = graph.shapes[x]
+    lines, columns = (windows.along(axis).pixels().T for axis in (0, 1))
+    picked = gather_runs(graph, graph.swap(graph.reshape(x, (1, 1, -1, width))), columns.reshape(-1, 1))
+    picked = graph.reshape(graph.swap(picked), (1, 1, -1, columns.shape[1]))
+    # Runs now count through channels, lines and taps in a line. They are wanted by tap, channel and line.
+    starts = np.arange(channels)[:, None] * height + lines[:, None, None]
+    picks = starts * len(columns) + np.arange(len(columns))[:, None, None]
+    picks = np.where(lines[:, None, None] < 0, -1, picks).reshape(-1, lines.shape[1])
+    return graph.swap(gather_runs(graph, picked, picks))
 
 
 def weight_gradient(graph: Graph, node: Node, grad: str) -> str:
-    """(1, outputs, inputs in a group, taps)"""
-    x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
-    (pictures, channels, *size), (outputs, inputs, *_) = graph.shapes[x], graph.shapes[node.inputs[1]]
-    can_share = len(size) > 1 and pictures == windows.stride[0] == 1 < windows.kernel[0]
-    lines, pixels = _shared_shifts(windows) if can_share else (None, _pixels(graph, x, windows))
+    """(1, outputs, inputs in a group, *taps), as a transpose of whichever order was cheapest to make."""
+    windows, groups = Windows.of(graph, node), node.attrs["group"]
+    pictures, channels, *size = graph.shapes[node.inputs[0]]
+    outputs, inputs = graph.shapes[node.inputs[1]][:2]
+    if groups == channels == outputs > 1:
+        return _depthwise_gradient(graph, node.inputs[0], windows, grad)
+    if pictures == max(windows.stride) == 1 < min(len(size), windows.kernel[0]) and channels > SHORT_RUN:
+        return shifted_gradient(graph, node, grad)
+    product = graph.op("MatMul", by_group(graph, grad, groups), patches(graph, node))
+    return graph.swap(graph.reshape(product, (1, outputs, -1, inputs)))
 
-    if groups == channels == outputs > 1:  # one product for each channel would be too small to be fast
-        g = graph.reshape(channels_last(graph, grad, 1), (1, 1, pictures * windows.count[0], -1))
-        a = graph.reshape(gather_runs(graph, channels_last(graph, x, 1), pixels.T), (1, pixels.shape[1], -1))
-        sums = []
-        for shifted in [g] if lines is None else [gather_runs(graph, g, line[None]) for line in lines]:
-            products = graph.op("Mul", a, graph.reshape(shifted, (1, 1, -1)))
-            sums.append(
-                graph.reduce("ReduceSum", graph.reshape(products, (1, -1, len(pixels), channels)), [2])
-            )
-        return graph.transpose(graph.op("Concat", *sums, axis=1), [0, 3, 2, 1])
-    if lines is not None and channels > FEW_CHANNELS:
-        shifted = gather_runs(graph, graph.reshape(grad, (*graph.shapes[grad][:3], -1)), lines)
-        g = graph.reshape(shifted, (1, groups, -1, len(pixels)))
-        a = gather_runs(graph, channels_last(graph, x, groups), pixels)
+
+def _depthwise_gradient(graph: Graph, x: str, windows: Windows, grad: str) -> str:
+    """One matrix product for each channel would be too small to be fast, so each tap multiplies and sums."""
+    pictures, channels, *size = graph.shapes[x]
+    x, grad = channels_last(graph, x, 1), channels_last(graph, grad, 1)
+    if max(windows.stride) == 1 and graph.size(grad) > CACHED // 8:
+        pairs = shifted_pairs(graph, windows, x, grad)
+        # Summing is slow across few channels, so a line's pixels stay apart until the end.
+        line = int(windows.count[-1]) if len(size) > 1 else 1
+        products = [graph.reshape(graph.op("Mul", *pair), (1, -1, line, channels)) for pair in pairs]
+        sums = [graph.concat([graph.reduce("ReduceSum", product, [1]) for product in products], 1)]
     else:
-        g, a = by_group(graph, grad, groups), patches(graph, node)
-    return graph.swap(graph.reshape(graph.op("MatMul", g, a), (1, outputs, -1, inputs)))
-
-
-def _shared_shifts(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    """Shift the gradient along the first axis and the input along the others: 3 + 3 copies, not 3 × 3.
-
-    Returns the gradient's line that meets each line of the input at each tap, and the pixels within lines.
-    """
-    height = windows.size[0]
-    lines = (
-        np.arange(height) + windows.before[0] - windows.dilation[0] * np.arange(windows.kernel[0])[:, None]
-    )
-    within_lines = replace(
-        windows,
-        count=np.r_[height, windows.count[1:]],
-        kernel=np.r_[1, windows.kernel[1:]],
-        before=np.r_[0, windows.before[1:]],
-    )
-    return np.where((lines >= 0) & (lines < windows.count[0]), lines, -1), within_lines.pixels()
+        pixels, step = windows.pixels(pictures).T, max(CACHED // graph.size(grad), 1)
+        taps = (gather_runs(graph, x, pixels[start : start + step]) for start in range(0, len(pixels), step))
+        products = [graph.op("Mul", a, graph.reshape(grad, (1, 1, 1, -1))) for a in taps]
+        sums = [graph.reshape(product, (1, -1, pixels.shape[1], channels)) for product in products]
+    total = graph.concat([graph.reduce("ReduceSum", part, [2]) for part in sums], 1)
+    return graph.transpose(total, [0, 3, 2, 1])
 
 
 def patch_gram(graph: Graph, node: Node) -> str:
     """The Gram matrix of the patches: that of the pixels, summed over one diagonal shift for each tap."""
-    windows, groups = Windows.of(graph, node), node.attrs["group"]
-    margins = zip(windows.before.tolist(), np.maximum(windows.after, 0).tolist())
-    padded = graph.pad(node.inputs[0], dict(enumerate(margins, start=2)))
+    x, windows, groups = node.inputs[0], Windows.of(graph, node), node.attrs["group"]
+    if windows.keeps_size:
+        return shifted_gram(graph, windows, gram(graph, channels_last(graph, x, groups)))
+    padded = graph.pad(x, dict(enumerate(windows.margins, start=2)))
     size = graph.shapes[padded][2:]
     total = graph.reshape(gram(graph, graph.swap(by_group(graph, padded, groups))), (1, groups, *size, *size))
     for axis in range(len(size)):
-        stride, count = int(windows.stride[axis]), int(windows.count[axis])
-        starts = range(0, windows.extent[axis], windows.dilation[axis])
-        cuts = [range(start, start + (count - 1) * stride + 1, stride) for start in starts]
-        total = graph.add([graph.slice(total, {2 + axis: cut, 2 + len(size) + axis: cut}) for cut in cuts])
+        total = graph.add(
+            graph.slice(total, {2 + axis: cut, 2 + len(size) + axis: cut}) for cut in windows.cuts(axis)
+        )
     return total
-
-
-def _pixels(graph: Graph, x: str, windows: Windows) -> np.ndarray:
-    """``Windows.pixels``, counted through all the pictures of a row."""
-    pixels, area = windows.pixels(), prod(windows.size)
-    return np.concatenate([np.where(pixels < 0, -1, pixels + n * area) for n in range(graph.shapes[x][0])])

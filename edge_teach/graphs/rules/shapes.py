@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.registry import rule
+from edge_teach.graphs.rules.windows import gather_runs
 
 
 @rule("Reshape")
@@ -44,15 +45,27 @@ def slice_(graph: Graph, node: Node, grad: str, i: int) -> str:
     return grad
 
 
+def summed(graph: Graph, grads: list[str]) -> str:
+    """The sum of gradients. Those of the pieces of a split are padded with zeros, and need only be joined."""
+    pads = [node for grad in grads if (node := graph.made_by(grad, "Pad")) and len(node.inputs) == 1]
+    shape = graph.shapes[grads[0]]
+    axes = {axis % len(shape) for node in pads for axis in np.flatnonzero(node.attrs["pads"]).tolist()}
+    if len(pads) == len(grads) and len(axes) == 1:
+        (axis,) = axes
+        starts, pieces = zip(*sorted((node.attrs["pads"][axis], node.inputs[0]) for node in pads))
+        if np.diff([0, *starts, shape[axis]]).tolist() == [0, *(graph.shapes[x][axis] for x in pieces)]:
+            return graph.concat(pieces, axis)
+    return graph.add(grads)
+
+
 def put_back(graph: Graph, grad: str, axis: int, picks: np.ndarray, size: int) -> str:
-    """Undo picking fixed positions along an axis: each position gets the sum of what its picks got."""
-    shape, counts = graph.shapes[grad], np.bincount(picks, minlength=size)
-    order = np.argsort(picks, kind="stable")
-    sources = np.full((size, counts.max()), len(picks), np.int64)  # by default, a zero that is added
-    sources[picks[order], np.arange(len(picks)) - np.repeat(np.cumsum(counts) - counts, counts)] = order
-    padded = graph.pad(graph.reshape(grad, (1, prod(shape[:axis]), len(picks), -1)), {2: (0, 1)})
-    found = graph.op("Gather", padded, sources, axis=2)
-    total = graph.reduce("ReduceSum", found, [3]) if counts.max() > 1 else found
+    """Undo picking fixed positions along an axis: each gets the sum of what its picks got. -1 picked none."""
+    shape, counts = graph.shapes[grad], np.bincount(picks[picks >= 0], minlength=size)
+    order = np.argsort(picks, kind="stable")[len(picks) - counts.sum() :]
+    sources = np.full((counts.max(), size), -1)
+    sources[np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts), picks[order]] = order
+    found = gather_runs(graph, graph.reshape(grad, (1, prod(shape[:axis]), len(picks), -1)), sources)
+    total = graph.reduce("ReduceSum", found, [2]) if len(sources) > 1 else found
     return graph.reshape(total, (*shape[:axis], size, *shape[axis + 1 :]))
 
 

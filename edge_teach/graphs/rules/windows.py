@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from math import prod
 
 import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
+
+SHORT_RUN = 4  # floats; Gather copies runs up to this long no faster than single numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +44,35 @@ class Windows:
         """How far the last window reaches past the input. Negative where it stops short."""
         return (self.count - 1) * self.stride + self.extent - self.before - self.size
 
-    def pixels(self) -> np.ndarray:
-        """(windows, taps): the flat position that each tap reads, or -1 in the padding."""
-        numbers = np.arange(prod(self.size), dtype=np.int64).reshape(self.size)
-        padded = np.pad(numbers, list(zip(self.before, np.maximum(self.after, 0))), constant_values=-1)
-        views = np.lib.stride_tricks.sliding_window_view(padded, tuple(self.extent))
-        picked = views[tuple(slice(None, None, step) for step in (*self.stride, *self.dilation))]
-        return picked[tuple(map(slice, self.count))].reshape(prod(self.count), -1)
+    @property
+    def margins(self) -> list[tuple[int, int]]:
+        """The padding before and after each axis that some window reads."""
+        return list(zip(self.before.tolist(), np.maximum(self.after, 0).tolist()))
+
+    @property
+    def keeps_size(self) -> bool:
+        return bool((self.stride == 1).all() and (self.count == self.size).all())
+
+    def along(self, axis: int) -> Windows:
+        return Windows(*(values[axis : axis + 1] for values in astuple(self)))
+
+    def moves(self, axis: int) -> list[int]:
+        """Where each tap of the first window lies in the input."""
+        return [cut.start - int(self.before[axis]) for cut in self.cuts(axis)]
+
+    def cuts(self, axis: int) -> list[range]:
+        """The positions that each tap reads in the padded input."""
+        stride, count = int(self.stride[axis]), int(self.count[axis])
+        starts = range(0, self.extent[axis], self.dilation[axis])
+        return [range(start, start + (count - 1) * stride + 1, stride) for start in starts]
+
+    def pixels(self, pictures: int = 1) -> np.ndarray:
+        """(pictures × windows, taps): the flat position that each tap reads, or -1 in the padding."""
+        numbers = np.arange(pictures * prod(self.size), dtype=np.int64).reshape(pictures, *self.size)
+        padded = np.pad(numbers, [(0, 0), *self.margins], constant_values=-1)
+        views = np.lib.stride_tricks.sliding_window_view(padded, (1, *self.extent))
+        picked = views[tuple(slice(None, None, step) for step in (1, *self.stride, 1, *self.dilation))]
+        return picked[tuple(map(slice, (pictures, *self.count)))].reshape(-1, prod(self.kernel))
 
 
 def by_group(graph: Graph, x: str, groups: int) -> str:
@@ -64,6 +88,12 @@ def channels_last(graph: Graph, x: str, groups: int) -> str:
         return graph.swap(by_group(graph, x, groups))
     last = graph.transpose(x, [0, *range(2, len(graph.shapes[x])), 1])  # a form that ONNX Runtime fuses
     return graph.reshape(last, (1, 1, -1, graph.shapes[x][1]))
+
+
+def channels_first(graph: Graph, x: str) -> str:
+    """From (pictures, *size, channels)."""
+    last = len(graph.shapes[x]) - 1
+    return graph.transpose(x, [0, last, *range(1, last)])
 
 
 def gather_runs(graph: Graph, x: str, picks: np.ndarray) -> str:
@@ -107,6 +137,4 @@ def _spread(graph: Graph, grad: str, windows: Windows) -> str:
     kept = sources[(slice(None), *(slice(None, None, stride) for stride in windows.stride))]
     kept[:] = np.arange(kept.size).reshape(kept.shape)
     spread = gather_runs(graph, channels_last(graph, grad, 1), sources.reshape(-1, 1))
-    return graph.transpose(
-        graph.reshape(spread, (*sources.shape, channels)), [0, sources.ndim, *range(1, sources.ndim)]
-    )
+    return channels_first(graph, graph.reshape(spread, (*sources.shape, channels)))
