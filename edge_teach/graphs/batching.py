@@ -7,6 +7,7 @@ place. Elsewhere it goes in front, and the operator's axes move up by one.
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import Any, Sequence
 
 import numpy as np
@@ -48,11 +49,14 @@ class _Batcher:
         # Where each tensor is held: an ONNX name, and its shape after the batch axis.
         self.held = {tensor: (name, graph.shapes[tensor][1:]) for name, tensor in inputs.items()}
         self.known: dict[Any, str] = {}
+        self.nodes: list[onnx.NodeProto] = []
         taken = {*graph.shapes, *inputs, *outputs}
         self.names = (name for name in map("t{}".format, itertools.count()) if name not in taken)
 
     def build(self) -> onnx.GraphProto:
-        for node in self.graph.needed_for(self.outputs.values()):
+        nodes = self.graph.needed_for(self.outputs.values())
+        shaped = {name for node in nodes if node.op != "Reshape" for name in node.inputs}
+        for node in nodes:
             if self.graph.is_static(node.output):
                 names = self._emit(node, [self._static(name) for name in node.inputs])
                 self.known.update(zip(node.outputs, names))
@@ -62,6 +66,8 @@ class _Batcher:
                 self._broadcasting(node)
             elif node.op == "Gather" and not self.graph.is_static(node.inputs[1]):
                 self._lookup(node)
+            elif node.op == "ReduceSum" and node.output not in shaped and self.graph.size(node.output) > 1:
+                self._dropping_axes(node)
             elif node.op in ALONG_AXES:
                 self._along_axes(node)
             elif node.op in RECURRENT:
@@ -70,7 +76,8 @@ class _Batcher:
                 self._batch_first(node)
         for name, tensor in self.outputs.items():
             result = self._rows(tensor, self.graph.shapes[tensor][1:])
-            self.proto.node.append(helper.make_node("Identity", [result], [name]))
+            self.nodes.append(helper.make_node("Identity", [result], [name]))
+        self.proto.node.extend(_early_reshapes(self.nodes))
         for declared, tensors in ((self.proto.input, self.inputs), (self.proto.output, self.outputs)):
             for name, tensor in tensors.items():
                 type_ = type_proto(self.graph.dtypes[tensor], ["batch", *self.graph.shapes[tensor][1:]])
@@ -99,6 +106,14 @@ class _Batcher:
         operands = [self._rows(name, graph.shapes[name][skip:]) for name in tensors]
         operands += [self._static(name, node) for name in node.inputs[len(tensors) :]]
         self._hold(node, self._emit(Node(node.op, node.inputs, node.outputs, attrs), operands), skip)
+
+    def _dropping_axes(self, node: Node) -> None:
+        """A sum that is only reshaped afterwards. Without the axes of 1, that often takes no node."""
+        shape, axes = self.graph.shapes[node.inputs[0]], node.attrs["axes"]
+        kept = [axis for axis, size in enumerate(shape) if size > 1 or axis in axes]
+        summed = replace(node, attrs={"axes": [kept.index(axis) + 1 for axis in axes], "keepdims": 0})
+        (name,) = self._emit(summed, [self._rows(node.inputs[0], [shape[axis] for axis in kept])])
+        self.held[node.output] = name, tuple(shape[axis] for axis in kept if axis not in axes)
 
     def _lookup(self, node: Node) -> None:
         table, indices = node.inputs
@@ -179,14 +194,14 @@ class _Batcher:
         names = [next(self.names) for _ in node.outputs]
         proto, extra = Node(node.op, tuple(operands), tuple(names), node.attrs).to_proto()
         proto.input[1 : 1 + len(extra)] = [self._integers(value) for value in extra.values()]
-        self.proto.node.append(proto)
+        self.nodes.append(proto)
         return names
 
     def _op(self, op: str, *operands: str, **attrs: Any) -> str:
         key = (op, operands, repr(attrs))
         if key not in self.known:
             name = self.known[key] = next(self.names)
-            self.proto.node.append(helper.make_node(op, operands, [name], name, **attrs))
+            self.nodes.append(helper.make_node(op, operands, [name], name, **attrs))
         return self.known[key]
 
     def _integers(self, values: Shape | Sequence[int] | np.ndarray | int) -> str:
@@ -199,6 +214,16 @@ class _Batcher:
     def _store(self, name: str, value: np.ndarray) -> str:
         self.proto.initializer.append(numpy_helper.from_array(value, name))
         return name
+
+
+def _early_reshapes(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Put each Reshape just after what it reshapes: ONNX Runtime starts with a node's newest input."""
+    made: dict[str, int] = {}
+    places = []
+    for position, node in enumerate(nodes):
+        places.append(max(made.get(n, -1) for n in node.input) if node.op_type == "Reshape" else position)
+        made.update(dict.fromkeys(node.output, places[-1]))
+    return [nodes[position] for position in np.argsort(places, kind="stable")]
 
 
 def _move_axes_up(attrs: dict[str, Any]) -> None:

@@ -109,6 +109,10 @@ class Graph:
             self._known[key] = self._add(Node(op, names, tuple(f"{op}{i}" for i in range(count)), attrs))
         return self._known[key]
 
+    def has(self, op: str, *inputs: str) -> bool:
+        """Whether this operator was already applied to these tensors, without attributes."""
+        return (op, 1, inputs, repr([])) in self._known
+
     def is_static(self, name: str) -> bool:
         return not name or name in self.constants or name in self.weights
 

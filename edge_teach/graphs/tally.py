@@ -34,7 +34,8 @@ class Tally:
 
     def add_square(self, gradient: str) -> None:
         graph = self._graph
-        if graph.size(gradient) > SMALL:
+        flat = graph.reshape(gradient, (1, -1))
+        if graph.size(gradient) > SMALL or graph.has("Mul", flat, flat):  # a dense layer's norm squared it
             return self.add_term(squared_norm(graph, gradient))
         factors = np.ones(graph.shapes[gradient])
         while node := graph.made_by(gradient, "Reshape", "Transpose", "Mul", "Div"):

@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
+from edge_teach.graphs.rules import winograd
 from edge_teach.graphs.rules.dense import gram, product_norms
 from edge_teach.graphs.rules.patches import patch_gram, patches, weight_gradient
 from edge_teach.graphs.rules.registry import PASS_COST, Norm, inner, norms, rule, squared_norm, unbroadcast
@@ -24,7 +25,11 @@ def conv(graph: Graph, node: Node, grad: str, i: int) -> str:
     grad, scale = _unscaled(graph, grad)
     if i == 0:
         values = graph.value(weight) * scale.reshape(-1, 1, *[1] * len(kernel))
-        return convolve_back(graph, Windows.of(graph, node), grad, values, node.attrs["group"])
+        windows, groups = Windows.of(graph, node), node.attrs["group"]
+        if groups == 1 and winograd.pays(windows, values):
+            mirrored = values.swapaxes(0, 1)[..., ::-1, ::-1]
+            return winograd.convolve(graph, grad, mirrored, 2 - windows.before, windows.size)
+        return convolve_back(graph, windows, grad, values, groups)
     if i == 1:
         result = graph.reshape(weight_gradient(graph, node, grad), (1, outputs, -1))
     else:
@@ -100,19 +105,24 @@ def _bias_gradient(graph: Graph, layer: Node, grad: str) -> str:
     """(1, outputs), summed in the layout that the layer's weights need anyway."""
     groups = layer.attrs["group"]
     if groups == graph.shapes[grad][1] or (groups == 1 and not _is_direct(graph, layer, grad)):
-        return graph.reshape(graph.reduce("ReduceSum", channels_last(graph, grad, 1), [2]), (1, -1))
-    return graph.reshape(graph.reduce("ReduceSum", by_group(graph, grad, groups), [3]), (1, -1))
+        return _summed(graph, channels_last(graph, grad, 1), 2)
+    return _summed(graph, by_group(graph, grad, groups), 3)
 
 
 def _filter_products(graph: Graph, gradient: str, weights: np.ndarray | None = None) -> str:
     """(1, outputs): each filter's gradient times its weights, or times itself. Only weights are transposed."""
     moved = graph.made_by(gradient, "Transpose")
     raw, perm = (moved.inputs[0], moved.attrs["perm"]) if moved else (gradient, range(len(graph.shapes[gradient])))
-    other = raw if weights is None else weights.reshape(graph.shapes[gradient]).transpose(np.argsort(perm))
-    shape = graph.shapes[raw]
-    products = graph.reshape(graph.op("Mul", raw, other), (1, prod(shape[: perm[1]]), shape[perm[1]], -1))
-    axes = [axis for axis in (1, 3) if graph.shapes[products][axis] > 1]
-    return graph.reshape(graph.reduce("ReduceSum", products, axes) if axes else products, (1, -1))
+    if weights is not None:
+        weights = weights.reshape(graph.shapes[gradient]).transpose(np.argsort(perm))
+    outputs, is_last = graph.shapes[gradient][1], perm[1] > 1  # depthwise gradients have their channels last
+    shape = (1, -1, outputs) if is_last else (1, outputs, -1)
+    raw = graph.reshape(raw, shape)
+    return _summed(graph, graph.op("Mul", raw, raw if weights is None else weights.reshape(shape)), 2 - is_last)
+
+
+def _summed(graph: Graph, x: str, axis: int) -> str:
+    return graph.reshape(graph.reduce("ReduceSum", x, [axis]), (1, -1))
 
 
 def _channel_sums(graph: Graph, x: str) -> str:

@@ -51,7 +51,7 @@ def weight_gradient(graph: Graph, node: Node, grad: str) -> str:
     outputs, inputs = graph.shapes[node.inputs[1]][:2]
     if groups == channels == outputs > 1:
         return _depthwise_gradient(graph, node.inputs[0], windows, grad)
-    if pictures == max(windows.stride) == 1 < min(len(size), windows.kernel[0]) and channels > SHORT_RUN:
+    if pictures == max(windows.stride) == 1 < min(len(size), windows.kernel[0]):
         return shifted_gradient(graph, node, grad)
     product = graph.op("MatMul", by_group(graph, grad, groups), patches(graph, node))
     return graph.swap(graph.reshape(product, (1, outputs, -1, inputs)))

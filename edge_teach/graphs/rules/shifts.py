@@ -37,10 +37,14 @@ def shifted_gradient(graph: Graph, node: Node, grad: str) -> str:
         mask = ((pixels + move >= 0) & (pixels + move < line)).all(axis=1)
         offset = sum(int(step * prod(line[axis + 1 :])) for axis, step in enumerate(move))
         copies.append((x if mask.all() else graph.op("Mul", x, mask.astype(np.float32)), offset))
-    offsets = [offset for _, offset in copies]
-    frame = range(min(offsets), max(offsets) + len(pixels))
-    a = _laid_out(graph, copies, frame)
-    g = _laid_out(graph, [(grad, int(move * prod(line))) for move in windows.moves(0)], frame)
+    moves = [int(move * prod(line)) for move in windows.moves(0)]
+    if inputs * len(copies) <= outputs // groups:  # the input is so small that it takes every shift
+        copies = [(copy, offset - move) for move in moves for copy, offset in copies]
+        frame, moves = range(graph.shapes[grad][2]), [0]
+    else:
+        offsets = [offset for _, offset in copies]
+        frame = range(min(offsets), max(offsets) + len(pixels))
+    a, g = _laid_out(graph, copies, frame), _laid_out(graph, [(grad, move) for move in moves], frame)
     a, g = (graph.reshape(tensor, (1, groups, -1, len(frame))) for tensor in (a, g))
     result = graph.op("MatMul", g, graph.swap(a))
     return graph.transpose(graph.reshape(result, (1, outputs, -1, inputs, len(copies))), [0, 1, 3, 2, 4])
