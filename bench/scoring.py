@@ -8,7 +8,8 @@ Each peer runs at its best batch size. edge-teach runs at the size that it picks
 from __future__ import annotations
 
 import argparse
-import os
+import copy
+import ctypes
 import platform
 import subprocess
 import sys
@@ -18,40 +19,51 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import tables
 import torch
-from scoring_peers import PEERS, loop
+from scoring_peers import PEERS, loop, networks
 
 import edge_teach
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "export"))
-import networks
-
-# Without these, glibc hands each large tensor back to the kernel, which slows the peers down.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-MODELS = {  # factory, a row's shape, rows in the pool
-    "ResNet-18": (networks.resnet18, (3, 32, 32), 64),
+MODELS = {  # factory, a row's shape, rows in the pool for each thread
+    "ResNet-18": (networks.resnet18, (3, 32, 32), 32),
     "ResNet-8": (networks.resnet8, (3, 32, 32), 512),
     "MobileNet": (networks.mobilenet, (3, 96, 96), 256),
     "1-D CNN": (networks.m5, (1, 8000), 2048),
-    "ViT": (networks.ViT, (3, 32, 32), 128),
     "MLP": (networks.mlp, (784,), 32768),
+    "ViT": (networks.ViT, (3, 32, 32), 64),
     "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 512),
     "MobileNet folded": (networks.mobilenet, (3, 96, 96), 256),
 }
-REPEATS = 3
+ROUNDS = 3
+EXACT_ROWS = 32
+
+
+def keep_freed_memory():
+    """glibc hands each large tensor back to the kernel, which slows the peers down."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        if not (libc.mallopt(trim_threshold, -1) and libc.mallopt(mmap_max, 0)):
+            sys.exit("glibc refused to keep freed memory, so the peers would be too slow.")
+
+
+def row_time(peer, x, y, size):
+    """The fastest of at least two batches. The first warms the allocator up."""
+    samples, end = [], time.perf_counter() + 0.1
+    while len(samples) < 2 or time.perf_counter() < end:
+        start = time.perf_counter()
+        peer(x[:size], y[:size])
+        samples.append(time.perf_counter() - start)
+    return min(samples) / size
 
 
 def best_time(peer, x, y):
     """Seconds a row, and the batch size. That doubles until it stops paying, or a batch takes a second."""
     times, size = [], 1
     while size <= len(x):
-        samples, end = [], time.perf_counter() + 0.3
-        while len(samples) <= REPEATS or time.perf_counter() < end:  # the first warms the allocator up
-            start = time.perf_counter()
-            peer(x[:size], y[:size])
-            samples.append(time.perf_counter() - start)
-        times.append((min(samples) / size, size))
-        if min(samples) > 1 or (len(times) > 3 and min(times)[0] > 0.98 * min(times[:-3])[0]):
+        times.append((row_time(peer, x, y, size), size))
+        if times[-1][0] * size > 1 or (len(times) > 3 and min(times)[0] > 0.98 * min(times[:-3])[0]):
             break
         size *= 2
     return min(times)
@@ -73,30 +85,49 @@ def fold_batch_norms(model):
             pair[0] = torch.nn.utils.fuse_conv_bn_eval(pair[0], pair.pop(1)).requires_grad_()
 
 
+def forward_time(path, x, threads):
+    """Seconds a row for the model alone on ONNX Runtime, at its best batch size."""
+    from edge_teach.runtime import Session
+
+    content = path.read_bytes()
+    sessions = [Session(content, "cpu", threads, row_bytes=row_bytes) for row_bytes in (0, 1)]
+    runs = [lambda x, _, session=session: session.run({"input": x}) for session in sessions[:threads]]
+    return min(best_time(run, x, x)[0] for run in runs)
+
+
 def compare(name, path, threads):
     factory, shape, count = MODELS[name]
     torch.manual_seed(0)
-    model, x, y = settled(factory, shape), torch.randn(count, *shape), torch.randint(10, (count,))
+    model, x = settled(factory, shape), torch.randn(max(count * threads, 64), *shape)
+    y = torch.randint(10, (len(x),))
     if name.endswith("folded"):
         fold_batch_norms(model)
     edge_teach.export(model, x, path)
-    runs = [
-        edge_teach.score((x.numpy(), y.numpy()), teacher=path, provider="cpu", threads=threads)
-        for _ in range(REPEATS)
-    ]
+
+    def score():
+        return edge_teach.score((x.numpy(), y.numpy()), teacher=path, provider="cpu", threads=threads)
+
+    runs, peers = [score()], {peer_name: make(model) for peer_name, make in PEERS.items()}
+    for peer_name, peer in peers.items():
+        np.testing.assert_allclose(peer(x[:4], y[:4]).detach(), runs[0].scores[:4], 2e-2, err_msg=peer_name)
+    times = {peer_name: best_time(peer, x, y) for peer_name, peer in peers.items()}
+    for _ in range(ROUNDS - 1):  # turn about, so that a busy moment does not fall on one side
+        runs.append(score())
+        rival = min(times, key=times.get)
+        size = times[rival][1]
+        times[rival] = min(times[rival], (row_time(peers[rival], x, y, size), size))
     ours = min(runs, key=lambda run: run.row_latency_s)
-    peers = {}
-    for peer_name, make in PEERS.items():
-        peer = make(model)
-        np.testing.assert_allclose(peer(x[:4], y[:4]).detach(), ours.scores[:4], rtol=2e-2, err_msg=peer_name)
-        peers[peer_name] = best_time(peer, x, y)
-    errors = np.abs(ours.scores[:64] / loop(model.double())(x[:64].double(), y[:64]).numpy() - 1)
-    cells = [
-        f"{seconds * 1e3:.3g} ({size})"
-        for seconds, size in [(ours.row_latency_s, ours.batch_size), *peers.values()]
-    ]
-    gain = min(peers.values())[0] / ours.row_latency_s
-    return [name, *cells, f"**{gain:.2f}x**", f"{np.median(errors):.0e}", f"{np.quantile(errors, 0.99):.0e}"]
+    exact = loop(copy.deepcopy(model).double())(x[:EXACT_ROWS].double(), y[:EXACT_ROWS])
+    errors = np.abs(ours.scores[:EXACT_ROWS] / exact.numpy() - 1)
+    tables.row(
+        name,
+        f"{ours.row_latency_s * 1e3:.3g}",
+        *(f"{seconds * 1e3:.3g} ({size})" for seconds, size in times.values()),
+        f"**{min(times.values())[0] / ours.row_latency_s:.2f}x**",
+        f"{ours.row_latency_s / forward_time(path, x.numpy(), threads):.1f}",
+        f"{np.median(errors):.0e}",
+        f"{errors.max():.0e}",
+    )
 
 
 def peak_memory(path, count, threads):
@@ -120,53 +151,33 @@ def peak_memory(path, count, threads):
         "score",
         path.with_name("x.npy"),
     ]
-    command += [
-        "--teacher",
-        path,
-        "--out",
-        path.with_name("scores.npy"),
-        "--provider",
-        "cpu",
-        "--threads",
-        str(threads),
-    ]
-    return int(
-        subprocess.check_output(command, env={k: v for k, v in os.environ.items() if k not in ALLOCATOR})
-    )
+    command += ["--teacher", path, "--out", path.with_name(f"scores-{count}.npy"), "--provider", "cpu"]
+    return int(subprocess.check_output([*command, "--threads", str(threads)]))
 
 
-def main():
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, **ALLOCATOR})
+def main(argv=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--models", type=lambda text: text.split(","), default=list(MODELS))
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if set(args.models) - set(MODELS):
         parser.error(f"the models are {', '.join(MODELS)}")
+    if args.threads < 1:
+        parser.error("--threads is 1 or more")
+    keep_freed_memory()
     torch.set_num_threads(args.threads)
     warnings.filterwarnings("ignore", "Full backward hook")
-    header = [
-        "ms a row (batch size)",
-        "edge-teach",
-        *PEERS,
-        "Over the fastest",
-        "Median error",
-        "99th percentile",
-    ]
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    titles = "Over the fastest", "Forward passes", "Median error", "Largest error"
+    tables.header("ms a row (batch size)", "edge-teach", *PEERS, *titles)
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:
-            print(
-                "| " + " | ".join(compare(name, Path(folder, f"{name}.onnx"), args.threads)) + " |",
-                flush=True,
-            )
+            compare(name, Path(folder, f"{name}.onnx"), args.threads)
         if "ResNet-18" in args.models:
             peaks = (
                 f"{peak_memory(Path(folder, 'ResNet-18.onnx'), n, args.threads) / 1e6:.0f} MB for {n:,} rows"
-                for n in (100, 1500)
+                for n in (50, 500)
             )
             print(f"\nPeak memory of `edge-teach score` with ResNet-18: {', '.join(peaks)}.")
     from edge_teach.runtime import VERSION

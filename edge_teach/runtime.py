@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -24,6 +25,10 @@ PROVIDERS = {
     "tensorrt": "TensorrtExecutionProvider",
 }
 VERSION: str = ort.__version__
+
+_CACHED_BYTES = 8 * 2**20  # of rows in one run; beyond this a core's caches overflow
+_SHARED_BYTES = 384 * 2**20  # a default batch takes no more, so larger rows cannot keep every thread busy
+_PLANNED_BYTES = 16 * 2**20  # a larger model gains nothing from planned memory, which it would hold twice
 
 log = logging.getLogger(__name__)
 
@@ -44,29 +49,53 @@ class Session:
 
     "auto" is CUDA where that loads, and otherwise the CPU. It is never TensorRT, which takes minutes to
     start. ``optimise=False`` runs the graph as written, and loads sooner.
+
+    ``row_bytes``, the memory that a row takes, is for passes over many independent rows. On the CPU a batch
+    is then cut into runs that fit a core's caches, and each thread takes whole runs. That is faster than
+    threads that share each operator, as those sleep and wake at every node.
     """
 
     def __init__(
-        self, model: bytes, provider: str = "auto", threads: int | None = None, *, optimise: bool = True
+        self,
+        model: bytes,
+        provider: str = "auto",
+        threads: int | None = None,
+        *,
+        optimise: bool = True,
+        row_bytes: int = 0,
     ) -> None:
         if provider != "auto" and provider not in PROVIDERS:
             raise EdgeTeachError(f"There is no provider {provider!r}. Use auto, {', '.join(PROVIDERS)}.")
         if threads is not None and threads < 1:
             raise EdgeTeachError(f"threads is {threads}. Give 1 or more.")
         self.threads = threads or usable_cores()
-        options = _options(self.threads, optimise)
         self.provider = provider
         if provider == "auto":
             self.provider = "cpu" if _obstacle("cuda") else "cuda"
+        lanes = self.threads if row_bytes and self.threads * row_bytes <= _SHARED_BYTES else 1
+        on_cpu = _options(self.threads // lanes, optimise, len(model) < _PLANNED_BYTES)
         try:
+            options = on_cpu if self.provider == "cpu" else _options(self.threads, optimise, True)
             self._session = _load(model, self.provider, options)
         except ProviderError as error:
             if provider != "auto":
                 raise
             log.warning("Running on the CPU, as the cuda provider does not load: %s.", error.reason)
-            self.provider, self._session = "cpu", _load(model, "cpu", options)
+            self.provider, self._session = "cpu", _load(model, "cpu", on_cpu)
+        self._most_rows = _rows_in_run(row_bytes, len(model)) if row_bytes and self.provider == "cpu" else 0
+        self._lanes = lanes
+        self._map = ThreadPoolExecutor(lanes).map if lanes > 1 else map
 
     def run(self, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> list[np.ndarray]:
+        rows = max(map(len, feeds.values())) if self._most_rows else 1
+        if rows <= 1:
+            return self._run(feeds, outputs)
+        count = min(rows, -(-rows // (self._most_rows * self._lanes)) * self._lanes)
+        cuts = [slice(rows * n // count, rows * (n + 1) // count) for n in range(count)]
+        parts = self._map(lambda cut: self._run({name: x[cut] for name, x in feeds.items()}, outputs), cuts)
+        return [np.concatenate(values) for values in zip(*parts)]
+
+    def _run(self, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None) -> list[np.ndarray]:
         try:
             return self._session.run(outputs, feeds)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
@@ -98,8 +127,16 @@ def probe_providers() -> dict[str, str | None]:
     return reasons
 
 
-def _options(threads: int, optimise: bool) -> Any:
+def _rows_in_run(row_bytes: int, model_bytes: int) -> int:
+    """As few as the caches hold, but enough to share the cost of each node and of reading the weights."""
+    return max(
+        _CACHED_BYTES // row_bytes, min(8 * _CACHED_BYTES // row_bytes, 4), model_bytes // row_bytes, 1
+    )
+
+
+def _options(threads: int, optimise: bool, plan_memory: bool) -> Any:
     options = ort.SessionOptions()
+    options.enable_mem_pattern = plan_memory
     options.intra_op_num_threads = threads  # left to itself, ONNX Runtime counts offline cores too
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # spinning burns energy

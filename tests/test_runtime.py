@@ -1,10 +1,14 @@
+import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+from onnx_cases import rows
 from onnxruntime.datasets import get_example
 
 from edge_teach import EdgeTeachError, runtime
+from edge_teach.graphs.perceptron import perceptron
 
 MODEL = Path(get_example("sigmoid.onnx")).read_bytes()
 FEEDS = {"x": np.zeros((3, 4, 5), np.float32)}
@@ -42,6 +46,28 @@ def test_threads_are_set_and_do_not_spin():
     options = runtime.Session(MODEL, "cpu", threads=3)._session.get_session_options()
     assert options.intra_op_num_threads == 3
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="affinity is Linux's")
+def test_the_default_threads_are_the_cores_that_the_process_may_use(monkeypatch):
+    monkeypatch.setattr(runtime.os, "sched_getaffinity", lambda _: {0, 3, 4})
+    assert runtime.Session(MODEL, "cpu")._session.get_session_options().intra_op_num_threads == 3
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize(("count", "row_bytes"), [(1, 2**20), (2, 2**20), (37, 2**21), (5, 2**28), (40, 1)])
+def test_a_batch_that_is_cut_into_runs_gives_the_same_rows(threads, count, row_bytes):
+    model = perceptron([rows((3,), 4)], [np.ones(3)])
+    x, session = rows((4,), count), runtime.Session(model, "cpu", threads, row_bytes=row_bytes)
+    with patch.object(session._session, "run", wraps=session._session.run) as run:
+        np.testing.assert_allclose(session.run({"x": x})[0], x @ rows((3,), 4) + 1, atol=1e-5)
+    sizes = [len(call.args[1]["x"]) for call in run.call_args_list]
+    assert sum(sizes) == count and max(sizes) <= max(1, 2**23 // row_bytes)
+    in_each_run = session._session.get_session_options().intra_op_num_threads
+    assert in_each_run == (threads if row_bytes == 2**28 else 1)
+    assert len(sizes) >= min(count, threads // in_each_run)
+    with pytest.raises(EdgeTeachError, match="cannot run the model"):
+        session.run({"x": rows((5,), count)})
 
 
 @pytest.mark.parametrize("provider", ["cuda", "tensorrt"])

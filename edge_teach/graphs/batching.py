@@ -16,6 +16,8 @@ from onnx import helper, numpy_helper
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.graph import Graph, Node, Shape, type_proto
+from edge_teach.graphs.metadata import ModelInfo
+from edge_teach.graphs.model import make_model
 
 BROADCASTING = frozenset([
     "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Clip", "Cos",
@@ -37,15 +39,20 @@ RECURRENT = frozenset(["GRU", "LSTM", "RNN"])
 OPERATORS = BROADCASTING | ALONG_AXES | BATCH_FIRST | RECURRENT | {"Reshape"}
 
 
-def batched(graph: Graph, inputs: dict[str, str], outputs: dict[str, str]) -> onnx.GraphProto:
+def batched(
+    graph: Graph, inputs: dict[str, str], outputs: dict[str, str], info: ModelInfo
+) -> onnx.ModelProto:
     """``inputs`` and ``outputs`` give the public name of each tensor. All must start with an axis of 1."""
-    return _Batcher(graph, inputs, outputs).build()
+    model = make_model(onnx.GraphProto(name="edge-teach"), info)
+    _Batcher(graph, inputs, outputs, model.graph).build()  # in place, as a copy would copy every weight
+    return model
 
 
 class _Batcher:
-    def __init__(self, graph: Graph, inputs: dict[str, str], outputs: dict[str, str]) -> None:
-        self.graph, self.inputs, self.outputs = graph, inputs, outputs
-        self.proto = onnx.GraphProto(name="edge-teach")
+    def __init__(
+        self, graph: Graph, inputs: dict[str, str], outputs: dict[str, str], proto: onnx.GraphProto
+    ) -> None:
+        self.graph, self.inputs, self.outputs, self.proto = graph, inputs, outputs, proto
         # Where each tensor is held: an ONNX name, and its shape after the batch axis.
         self.held = {tensor: (name, graph.shapes[tensor][1:]) for name, tensor in inputs.items()}
         self.known: dict[Any, str] = {}
@@ -53,7 +60,7 @@ class _Batcher:
         taken = {*graph.shapes, *inputs, *outputs}
         self.names = (name for name in map("t{}".format, itertools.count()) if name not in taken)
 
-    def build(self) -> onnx.GraphProto:
+    def build(self) -> None:
         nodes = self.graph.needed_for(self.outputs.values())
         shaped = {name for node in nodes if node.op != "Reshape" for name in node.inputs}
         for node in nodes:
@@ -82,7 +89,6 @@ class _Batcher:
             for name, tensor in tensors.items():
                 type_ = type_proto(self.graph.dtypes[tensor], ["batch", *self.graph.shapes[tensor][1:]])
                 declared.append(helper.make_value_info(name, type_))
-        return self.proto
 
     def _broadcasting(self, node: Node) -> None:
         graph, shape = self.graph, self.graph.shapes[node.output]
@@ -212,7 +218,13 @@ class _Batcher:
         return self.known[key]
 
     def _store(self, name: str, value: np.ndarray) -> str:
-        self.proto.initializer.append(numpy_helper.from_array(value, name))
+        if value.dtype == np.float32:  # from_array and append would each copy it again
+            content = value.astype("<f4", copy=False).tobytes()
+            self.proto.initializer.add(
+                name=name, data_type=onnx.TensorProto.FLOAT, dims=value.shape, raw_data=content
+            )
+        else:
+            self.proto.initializer.append(numpy_helper.from_array(value, name))
         return name
 
 

@@ -10,7 +10,6 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.graphs.batching import batched
 from edge_teach.graphs.loading import Compiled
 from edge_teach.graphs.losses import before_ending
-from edge_teach.graphs.model import make_model
 from edge_teach.graphs.network import Network
 from edge_teach.graphs.parameters import last_layer
 from edge_teach.graphs.scorer import last_features
@@ -54,7 +53,7 @@ class Head:
         """It gives the features, and the present logits."""
         network, graph = self._network, self._network.graph
         outputs = {"features": self._features, "logits": self._logits}
-        model = make_model(batched(graph, {"x": network.input}, outputs), network.info)
+        model = batched(graph, {"x": network.input}, outputs, network.info)
         info = replace(network.info, loss=self.loss)
         return Compiled(model.SerializeToString(), info, "x", self.outputs, graph.row_bytes(outputs.values()))
 

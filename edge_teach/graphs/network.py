@@ -15,7 +15,6 @@ from edge_teach.graphs.losses import find_head
 from edge_teach.graphs.lowering import lower
 from edge_teach.graphs.lowering.registry import Facts
 from edge_teach.graphs.metadata import ModelInfo, read_info
-from edge_teach.graphs.model import make_model
 from edge_teach.graphs.parameters import find_parameters
 from edge_teach.graphs.reading import main_output, only_input
 
@@ -48,9 +47,7 @@ class Network:
         return logits, loss
 
     def to_model(self) -> onnx.ModelProto:
-        return make_model(
-            batched(self.graph, {self.input: self.input}, {self.output_name: self.output}), self.info
-        )
+        return batched(self.graph, {self.input: self.input}, {self.output_name: self.output}, self.info)
 
 
 def normalise(model: onnx.ModelProto, row_shape: Sequence[int] | None = None) -> Network:

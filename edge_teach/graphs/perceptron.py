@@ -9,7 +9,6 @@ import numpy as np
 from edge_teach.graphs.batching import batched
 from edge_teach.graphs.graph import Graph
 from edge_teach.graphs.metadata import ModelInfo
-from edge_teach.graphs.model import make_model
 
 
 def perceptron(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> bytes:
@@ -21,4 +20,4 @@ def perceptron(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> b
         value = graph.op("MatMul", value, graph.constant(weight, f"{n}.weight", weight=True))
         value = graph.op("Add", value, graph.constant(bias, f"{n}.bias", weight=True))
     info = ModelInfo(parameters=[name for name in graph.constants if name in graph.weights])
-    return make_model(batched(graph, {"x": x}, {"logits": value}), info).SerializeToString()
+    return batched(graph, {"x": x}, {"logits": value}, info).SerializeToString()

@@ -13,7 +13,6 @@ from edge_teach.graphs.backward import squared_gradient_norm
 from edge_teach.graphs.batching import batched
 from edge_teach.graphs.losses import LOSSES, best_class
 from edge_teach.graphs.metadata import Counted, ScorerInfo
-from edge_teach.graphs.model import make_model
 from edge_teach.graphs.network import Network
 from edge_teach.graphs.parameters import choose, last_layer
 
@@ -45,8 +44,8 @@ def compile_scorer(network: Network, layers: Sequence[str] = ("all",)) -> onnx.M
         Counted(name, list(graph.shapes[name]), methods[name]) for name in parameters if name in methods
     ]
     scorer = ScorerInfo(loss, counted, graph.size(logits), graph.row_bytes(outputs.values()))
-    return make_model(
-        batched(graph, {"x": network.input, "y": y}, outputs), replace(network.info, loss=loss, scorer=scorer)
+    return batched(
+        graph, {"x": network.input, "y": y}, outputs, replace(network.info, loss=loss, scorer=scorer)
     )
 
 

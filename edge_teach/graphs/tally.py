@@ -69,5 +69,7 @@ class Tally:
         factors = np.concatenate([[0] if part.factors is None else part.factors for part in parts])
         is_term = np.concatenate([[1] if part.factors is None else 0 * part.factors for part in parts])
         left = graph.op("Mul", vector, (factors + is_term).astype(np.float32))
-        right = graph.op("Add", graph.op("Mul", vector, factors.astype(np.float32)), is_term.astype(np.float32))
+        right = graph.op(
+            "Add", graph.op("Mul", vector, factors.astype(np.float32)), is_term.astype(np.float32)
+        )
         return inner(graph, left, right)

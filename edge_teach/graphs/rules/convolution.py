@@ -14,7 +14,16 @@ from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules import winograd
 from edge_teach.graphs.rules.dense import gram, product_norms
 from edge_teach.graphs.rules.patches import patch_gram, patches, weight_gradient
-from edge_teach.graphs.rules.registry import PASS_COST, Norm, inner, norms, rule, squared_norm, unbroadcast
+from edge_teach.graphs.rules.registry import (
+    PASS_COST,
+    Norm,
+    inner,
+    norms,
+    rule,
+    squared_norm,
+    sum_over,
+    unbroadcast,
+)
 from edge_teach.graphs.rules.windows import Windows, by_group, channels_last, convolve_back
 
 
@@ -112,17 +121,21 @@ def _bias_gradient(graph: Graph, layer: Node, grad: str) -> str:
 def _filter_products(graph: Graph, gradient: str, weights: np.ndarray | None = None) -> str:
     """(1, outputs): each filter's gradient times its weights, or times itself. Only weights are transposed."""
     moved = graph.made_by(gradient, "Transpose")
-    raw, perm = (moved.inputs[0], moved.attrs["perm"]) if moved else (gradient, range(len(graph.shapes[gradient])))
+    raw, perm = (
+        (moved.inputs[0], moved.attrs["perm"]) if moved else (gradient, range(len(graph.shapes[gradient])))
+    )
     if weights is not None:
         weights = weights.reshape(graph.shapes[gradient]).transpose(np.argsort(perm))
     outputs, is_last = graph.shapes[gradient][1], perm[1] > 1  # depthwise gradients have their channels last
     shape = (1, -1, outputs) if is_last else (1, outputs, -1)
     raw = graph.reshape(raw, shape)
-    return _summed(graph, graph.op("Mul", raw, raw if weights is None else weights.reshape(shape)), 2 - is_last)
+    return _summed(
+        graph, graph.op("Mul", raw, raw if weights is None else weights.reshape(shape)), 2 - is_last
+    )
 
 
 def _summed(graph: Graph, x: str, axis: int) -> str:
-    return graph.reshape(graph.reduce("ReduceSum", x, [axis]), (1, -1))
+    return graph.reshape(sum_over(graph, x, [axis]), (1, -1))
 
 
 def _channel_sums(graph: Graph, x: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.dense import gram
+from edge_teach.graphs.rules.registry import sum_over
 from edge_teach.graphs.rules.shifts import shifted_gradient, shifted_gram, shifted_pairs
 from edge_teach.graphs.rules.windows import SHORT_RUN, Windows, by_group, channels_last, gather_runs
 
@@ -66,13 +67,13 @@ def _depthwise_gradient(graph: Graph, x: str, windows: Windows, grad: str) -> st
         # Summing is slow across few channels, so a line's pixels stay apart until the end.
         line = int(windows.count[-1]) if len(size) > 1 else 1
         products = [graph.reshape(graph.op("Mul", *pair), (1, -1, line, channels)) for pair in pairs]
-        sums = [graph.concat([graph.reduce("ReduceSum", product, [1]) for product in products], 1)]
+        sums = [graph.concat([sum_over(graph, product, [1]) for product in products], 1)]
     else:
         pixels, step = windows.pixels(pictures).T, max(CACHED // graph.size(grad), 1)
         taps = (gather_runs(graph, x, pixels[start : start + step]) for start in range(0, len(pixels), step))
         products = [graph.op("Mul", a, graph.reshape(grad, (1, 1, 1, -1))) for a in taps]
         sums = [graph.reshape(product, (1, -1, pixels.shape[1], channels)) for product in products]
-    total = graph.concat([graph.reduce("ReduceSum", part, [2]) for part in sums], 1)
+    total = graph.concat([sum_over(graph, part, [2]) for part in sums], 1)
     return graph.transpose(total, [0, 3, 2, 1])
 
 

@@ -10,7 +10,14 @@ from edge_teach.graphs.graph import Graph, Node
 from edge_teach.graphs.rules.elementwise import STEEP
 from edge_teach.graphs.rules.registry import rule
 from edge_teach.graphs.rules.shapes import put_back
-from edge_teach.graphs.rules.windows import SHORT_RUN, Windows, channels_first, channels_last, convolve_back, gather_runs
+from edge_teach.graphs.rules.windows import (
+    SHORT_RUN,
+    Windows,
+    channels_first,
+    channels_last,
+    convolve_back,
+    gather_runs,
+)
 
 FEW_TAPS = 16  # the winners of larger windows are found by MaxPool itself
 
@@ -37,7 +44,9 @@ def _by_comparing(graph: Graph, node: Node, windows: Windows, grad: str) -> str:
     hits = graph.op("HardSigmoid", graph.op("Sub", taps, top), alpha=STEEP, beta=1.0)
     unless_earlier = np.eye(len(pixels)) - np.tri(len(pixels), k=-1)
     shares = graph.op("Mul", graph.op("Relu", graph.op("MatMul", unless_earlier, hits)), grad)
-    total = put_back(graph, graph.reshape(shares, (1, -1, channels)), 1, pixels.ravel(), graph.size(x) // channels)
+    total = put_back(
+        graph, graph.reshape(shares, (1, -1, channels)), 1, pixels.ravel(), graph.size(x) // channels
+    )
     return channels_first(graph, graph.reshape(total, (pictures, *size, channels)))
 
 

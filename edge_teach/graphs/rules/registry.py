@@ -7,7 +7,10 @@ A layer may also offer *norms*: ways to that gradient's squared norm, when the i
 
 from __future__ import annotations
 
-from typing import Callable, List, NamedTuple
+from math import prod
+from typing import Callable, List, NamedTuple, Sequence
+
+import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node, Shape
 
@@ -19,6 +22,7 @@ class Norm(NamedTuple):
 
 
 PASS_COST = 12  # of reading and writing one element, in multiplications of a matrix product
+LARGE = 2**15  # floats in a tensor of a model whose rows may run one at a time
 
 Rule = Callable[[Graph, Node, str, int], str]
 Norms = Callable[[Graph, Node, str, int], List[Norm]]
@@ -46,8 +50,17 @@ def unbroadcast(graph: Graph, grad: str, shape: Shape) -> str:
     if len(sizes) == 4 and axes == [2, 3]:  # ONNX Runtime pools in the layout that it convolves in
         total = graph.op("Mul", graph.op("GlobalAveragePool", grad), float(sizes[2] * sizes[3]))
     else:
-        total = graph.reduce("ReduceSum", grad, axes) if axes else grad
+        total = sum_over(graph, grad, axes)
     return graph.reshape(total, shape)
+
+
+def sum_over(graph: Graph, x: str, axes: Sequence[int]) -> str:
+    """ReduceSum is ten times slower across the first long axis of a lone row, and large rows run alone."""
+    shape, size = graph.shapes[x], graph.size(x)
+    if len(axes) == 1 and size >= LARGE and prod(shape[: axes[0]]) == 1 and size >= 8 * shape[axes[0]]:
+        total = graph.op("MatMul", np.ones((1, shape[axes[0]])), graph.reshape(x, (1, shape[axes[0]], -1)))
+        return graph.reshape(total, (*shape[: axes[0]], 1, *shape[axes[0] + 1 :]))
+    return graph.reduce("ReduceSum", x, axes) if axes else x
 
 
 def inner(graph: Graph, a: str, b: str) -> str:

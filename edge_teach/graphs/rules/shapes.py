@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
-from edge_teach.graphs.rules.registry import rule
+from edge_teach.graphs.rules.registry import rule, sum_over
 from edge_teach.graphs.rules.windows import gather_runs
 
 
@@ -65,7 +65,7 @@ def put_back(graph: Graph, grad: str, axis: int, picks: np.ndarray, size: int) -
     sources = np.full((counts.max(), size), -1)
     sources[np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts), picks[order]] = order
     found = gather_runs(graph, graph.reshape(grad, (1, prod(shape[:axis]), len(picks), -1)), sources)
-    total = graph.reduce("ReduceSum", found, [2]) if len(sources) > 1 else found
+    total = sum_over(graph, found, [2] if len(sources) > 1 else [])
     return graph.reshape(total, (*shape[:axis], size, *shape[axis + 1 :]))
 
 

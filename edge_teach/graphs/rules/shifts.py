@@ -69,9 +69,14 @@ def _laid_out(graph: Graph, copies: Sequence[tuple[str, int]], frame: range) -> 
 def shifted_pairs(graph: Graph, windows: Windows, x: str, grad: str) -> list[tuple[str, str]]:
     """For each tap, the input and the gradient lined up. Both have their channels last."""
     channels, height, moves = graph.shapes[x][-1], int(windows.size[0]), windows.moves(0)
-    x, grad = (graph.reshape(t, (-1, *size, channels)) for t, size in ((x, windows.size), (grad, windows.count)))
+    x, grad = (
+        graph.reshape(t, (-1, *size, channels)) for t, size in ((x, windows.size), (grad, windows.count))
+    )
     before, after = max(moves[-1], 0), max(height - moves[0] - int(windows.count[0]), 0)
-    x, grad = graph.pad(x, dict(enumerate(windows.margins[1:], start=2))), graph.pad(grad, {1: (before, after)})
+    x, grad = (
+        graph.pad(x, dict(enumerate(windows.margins[1:], start=2))),
+        graph.pad(grad, {1: (before, after)}),
+    )
     cuts = product(*map(windows.cuts, range(1, len(windows.size))))
     inputs = [graph.slice(x, dict(enumerate(cut, start=2))) for cut in cuts]
     grads = [graph.slice(grad, {1: range(before - move, before - move + height)}) for move in moves]
