@@ -11,6 +11,7 @@ import argparse
 import copy
 import ctypes
 import platform
+import resource
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,7 @@ MODELS = {  # factory, a row's shape, rows in the pool for each thread
 }
 ROUNDS = 3
 EXACT_ROWS = 32
+GRADIENT_BYTES = 3 * 2**30  # for a batch, in the peers that form every gradient
 
 
 def keep_freed_memory():
@@ -49,12 +51,13 @@ def keep_freed_memory():
 
 
 def row_time(peer, x, y, size):
-    """The fastest of at least two batches. The first warms the allocator up."""
-    samples, end = [], time.perf_counter() + 0.1
-    while len(samples) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
+    """The fastest of several batches. They go on while the allocator still has to fetch new pages."""
+    samples, end, is_warm = [], time.perf_counter() + 0.1, False
+    while len(samples) < (2 if is_warm else 5) or time.perf_counter() < end:
+        faults, start = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.perf_counter()
         peer(x[:size], y[:size])
         samples.append(time.perf_counter() - start)
+        is_warm |= resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
     return min(samples) / size
 
 
@@ -90,9 +93,9 @@ def forward_time(path, x, threads):
     from edge_teach.runtime import Session
 
     content = path.read_bytes()
-    sessions = [Session(content, "cpu", threads, row_bytes=row_bytes) for row_bytes in (0, 1)]
-    runs = [lambda x, _, session=session: session.run({"input": x}) for session in sessions[:threads]]
-    return min(best_time(run, x, x)[0] for run in runs)
+    ways = (0, 1) if threads > 1 else (0,)  # threads share each operator, or take whole runs
+    sessions = (Session(content, "cpu", threads, row_bytes=way) for way in ways)
+    return min(best_time(lambda x, _, run=each.run: run({"input": x}), x, x)[0] for each in sessions)
 
 
 def compare(name, path, threads):
@@ -110,7 +113,11 @@ def compare(name, path, threads):
     runs, peers = [score()], {peer_name: make(model) for peer_name, make in PEERS.items()}
     for peer_name, peer in peers.items():
         np.testing.assert_allclose(peer(x[:4], y[:4]).detach(), runs[0].scores[:4], 2e-2, err_msg=peer_name)
-    times = {peer_name: best_time(peer, x, y) for peer_name, peer in peers.items()}
+    fitting = GRADIENT_BYTES // sum(parameter.nbytes for parameter in model.parameters())
+    times = {
+        peer_name: best_time(peer, x if "ghost" in peer_name else x[:fitting], y)
+        for peer_name, peer in peers.items()
+    }
     for _ in range(ROUNDS - 1):  # turn about, so that a busy moment does not fall on one side
         runs.append(score())
         rival = min(times, key=times.get)

@@ -1,11 +1,14 @@
 """Each backward rule and lowering, between two dense layers."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx_cases import build, check_exact, with_head
 
+from edge_teach.graphs import tally
 from edge_teach.graphs.network import normalise
 from edge_teach.graphs.rules import RULES
 
@@ -70,6 +73,18 @@ CASES = [
     ("z = HardSwish(h)", 14),
     ("z = Mish(h)", 18),
     ("z = Gelu(h)", 20),
+    ("u = Div(h, three) e = Erf(u) p = Add(e, half) g = Mul(half, p) z = Mul(h, g)", 13),
+    ("u = Mul(h, low) e = Erf(u) p = Add(three, e) a = Mul(h, half) g = Mul(p, a) z = Add(g, e)", 13),
+    ("u = Sin(h) e = Erf(u) p = Add(e, half) z = Mul(h, p)", 13),
+    *(
+        (
+            f"m = ReduceMean<axes=[3]>(h) c = Sub(h, m) s = {square} v = ReduceMean<axes={axes}>(s) "
+            "e = Add(v, half) r = Sqrt(e) n = Div(c, r) z = Add(n, v)",
+            13,
+        )
+        for square, axes in (("Mul(c, c)", [3]), ("Mul(c, c)", [2]), ("Mul(h, h)", [3]))
+    ),
+    ("a, b = Split<axis=3>(h, i13) c = Slice(h, i1, i3, back) s = Mul(a, b) z = Concat<axis=3>(s, c)", 13),
     ('z = Gelu<approximate="tanh">(h)', 20),
     ("t = Transpose(w44) a = MatMul(h, w44) s = Tanh(a) z = MatMul(s, t)", 13),
     ("n = ReduceL2<axes=[0]>(w44) u = Div(w44, n) w = Mul(u, w4) z = MatMul(h, w)", 13),
@@ -88,6 +103,12 @@ def case(body, opset):
 def test_the_score_is_exact(body, opset):
     model, parameters = case(body, opset)
     check_exact(model, ["first", *parameters])
+
+
+def test_a_long_chain_of_small_gradients_is_exact():
+    model, parameters = case("a = Mul(h, w4) m = MatMul(a, w44) b = Add(m, v4) z = MatMul(w53, b)", 13)
+    with patch.object(tally, "SMALL", 4):
+        check_exact(model, ["first", *parameters])
 
 
 def test_every_rule_is_tested():

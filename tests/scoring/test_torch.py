@@ -111,13 +111,21 @@ def test_a_transformer_encoder_with_embeddings(check_module):
 
 
 @pytest.mark.parametrize(
-    ("name", "side"), [("resnet18", 32), ("resnet8", 32), ("mobilenet", 96), ("small_cnn", 32)]
+    ("name", "shape", "arguments"),
+    [
+        ("resnet18", (3, 32, 32), {}),
+        ("resnet8", (3, 32, 32), {}),
+        ("mobilenet", (3, 96, 96), {}),
+        ("small_cnn", (3, 32, 32), {}),
+        ("m5", (1, 8000), {}),
+        ("ViT", (3, 32, 32), {"depth": 1}),
+    ],
 )
-def test_the_reference_networks(name, side, check_module):
+def test_the_reference_networks(name, shape, arguments, check_module):
     from edge_teach.graphs.torch_loading import build_module
 
-    module = unsettled(build_module(f"{RECIPES / 'networks.py'}:{name}", {}))
-    check_module(module, rows((3, side, side), 5), np.arange(5))
+    module = unsettled(build_module(f"{RECIPES / 'networks.py'}:{name}", arguments))
+    check_module(module, rows(shape, 5), np.arange(5))
 
 
 @pytest.fixture(scope="module")

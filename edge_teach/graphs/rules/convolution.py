@@ -119,7 +119,7 @@ def _bias_gradient(graph: Graph, layer: Node, grad: str) -> str:
 
 
 def _filter_products(graph: Graph, gradient: str, weights: np.ndarray | None = None) -> str:
-    """(1, outputs): each filter's gradient times its weights, or times itself. Only weights are transposed."""
+    """(1, outputs): each filter's gradient times its weights, or times itself."""
     moved = graph.made_by(gradient, "Transpose")
     raw, perm = (
         (moved.inputs[0], moved.attrs["perm"]) if moved else (gradient, range(len(graph.shapes[gradient])))

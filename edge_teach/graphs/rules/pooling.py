@@ -51,7 +51,7 @@ def _by_comparing(graph: Graph, node: Node, windows: Windows, grad: str) -> str:
 
 
 def _by_indices(graph: Graph, node: Node, windows: Windows, grad: str) -> str:
-    """Opset 13 scatters without adding. So overlapping windows write to different sheets, which are summed."""
+    """Opset 13 scatters without adding. So overlapping windows write to sheets that are then summed."""
     x = node.inputs[0]
     _, winners = graph.multi("MaxPool", 2, x, **node.attrs)
     apart = np.minimum(-(-windows.extent // windows.stride), windows.count)

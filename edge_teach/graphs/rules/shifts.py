@@ -13,6 +13,7 @@ from typing import Sequence
 import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
+from edge_teach.graphs.rules.registry import PASS_COST
 from edge_teach.graphs.rules.windows import Windows
 
 
@@ -44,6 +45,9 @@ def shifted_gradient(graph: Graph, node: Node, grad: str) -> str:
     else:
         offsets = [offset for _, offset in copies]
         frame = range(min(offsets), max(offsets) + len(pixels))
+        whole = range(min(frame.start, *moves), max(frame.stop, max(moves) + graph.shapes[grad][2]))
+        if (len(whole) - len(frame)) * inputs * len(copies) < PASS_COST * len(frame) / 2:
+            frame = whole  # multiplying a few zeros is cheaper than cutting the gradient's copies
     a, g = _laid_out(graph, copies, frame), _laid_out(graph, [(grad, move) for move in moves], frame)
     a, g = (graph.reshape(tensor, (1, groups, -1, len(frame))) for tensor in (a, g))
     result = graph.op("MatMul", g, graph.swap(a))

@@ -16,7 +16,7 @@ FEW_TILES = 32  # below this a row's products are too small, so each is made acr
 
 
 def pays(windows: Windows, weights: np.ndarray) -> bool:
-    """With fewer channels the transforms cost more than they save, and with more the weights get too large."""
+    """With fewer channels the transforms outweigh the saving, and with more the weights get too large."""
     outputs, inputs, *kernel = weights.shape
     is_plain = kernel == [3, 3] and max(*windows.stride, *windows.dilation) == 1
     fits = min(outputs, inputs) >= 128 and outputs * inputs <= 256**2
