@@ -54,7 +54,8 @@ class Tally:
 
     def total(self) -> str:
         """(1, 1). The chain is built last, because ONNX Runtime starts with a node's newest input."""
-        graph, chain = self._graph, []
+        graph = self._graph
+        chain: list[str] = []
         parts: list[_Part] = []
         for layer in filter(None, self._layers):
             if chain and graph.size(chain[0]) > 2 * SMALL:
