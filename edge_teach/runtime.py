@@ -26,7 +26,7 @@ PROVIDERS = {
 }
 VERSION: str = ort.__version__
 
-_CACHED_BYTES = 8 * 2**20  # of rows in one run; beyond this a core's caches overflow
+_CACHED_BYTES = 16 * 2**20  # of rows in one run; beyond this a core's caches overflow
 _SHARED_BYTES = 384 * 2**20  # a default batch takes no more, so larger rows cannot keep every thread busy
 _PLANNED_BYTES = 16 * 2**20  # a larger model gains nothing from planned memory, which it would hold twice
 
@@ -129,9 +129,8 @@ def probe_providers() -> dict[str, str | None]:
 
 def _rows_in_run(row_bytes: int, model_bytes: int) -> int:
     """As few as the caches hold, but enough to share the cost of each node and of reading the weights."""
-    return max(
-        _CACHED_BYTES // row_bytes, min(8 * _CACHED_BYTES // row_bytes, 4), model_bytes // row_bytes, 1
-    )
+    sharing = min(8 * _CACHED_BYTES // row_bytes, 6)
+    return max(_CACHED_BYTES // row_bytes, sharing, model_bytes // row_bytes, 1)
 
 
 def _options(threads: int, optimise: bool, plan_memory: bool) -> Any:

@@ -62,7 +62,7 @@ def test_a_batch_that_is_cut_into_runs_gives_the_same_rows(threads, count, row_b
     with patch.object(session._session, "run", wraps=session._session.run) as run:
         np.testing.assert_allclose(session.run({"x": x})[0], x @ rows((3,), 4) + 1, atol=1e-5)
     sizes = [len(call.args[1]["x"]) for call in run.call_args_list]
-    assert sum(sizes) == count and max(sizes) <= max(1, 2**23 // row_bytes)
+    assert sum(sizes) == count and max(sizes) <= max(1, 2**24 // row_bytes)
     in_each_run = session._session.get_session_options().intra_op_num_threads
     assert in_each_run == (threads if row_bytes == 2**28 else 1)
     assert len(sizes) >= min(count, threads // in_each_run)

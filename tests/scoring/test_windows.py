@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from onnx_cases import build, check_exact, oracle, rows, run_scorer, with_head
 
 from edge_teach.graphs import backward
-from edge_teach.graphs.rules import NORMS, patches, pooling, registry, winograd
+from edge_teach.graphs.rules import NORMS, patches, phases, pooling, registry, winograd
 
 
 @st.composite
@@ -95,6 +95,19 @@ def test_strided_patches_are_exact(shape, kernel, attributes):
     weight = (3, 1 if "group" in attributes else shape[0], *kernel)
     with as_if_large():
         check_exact(with_head(f"z = Conv<{attributes}>(h, w)", shape, w=weight), ["first", "w"])
+
+
+@settings(max_examples=40)
+@given(windows(dilate=False, most_padding=3), st.booleans())
+def test_the_phases_of_a_stride_are_exact(window, has_twin):
+    size, kernel, attributes = window
+    stored = {"w": (2, 2, *kernel), "v": (2, 2, *kernel)}
+    twin = f"d = Conv<{attributes}>(h, v) t = Tanh(d) z = Add(c, t)" if has_twin else "z = Identity(c)"
+    model = with_head(f"c = Conv<{attributes}>(h, w) {twin}", (2, *size), **stored)
+    x, y = rows((2, *size)), np.arange(3)
+    with patch.object(phases, "pays", return_value=True):
+        scores = run_scorer(model, x, y, ["first"])[0]["score"]
+    np.testing.assert_allclose(scores, oracle(model, x, y, ["first"]), rtol=3e-4, atol=1e-9)
 
 
 @pytest.mark.parametrize(

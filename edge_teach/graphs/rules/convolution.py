@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from edge_teach.graphs.graph import Graph, Node
-from edge_teach.graphs.rules import winograd
+from edge_teach.graphs.rules import phases, winograd
 from edge_teach.graphs.rules.dense import gram, product_norms
 from edge_teach.graphs.rules.patches import patch_gram, patches, weight_gradient
 from edge_teach.graphs.rules.registry import (
@@ -38,6 +38,8 @@ def conv(graph: Graph, node: Node, grad: str, i: int) -> str:
         if groups == 1 and winograd.pays(windows, values):
             mirrored = values.swapaxes(0, 1)[..., ::-1, ::-1]
             return winograd.convolve(graph, grad, mirrored, 2 - windows.before, windows.size)
+        if groups == 1 and phases.pays(windows, values):
+            return phases.convolve_back(graph, windows, grad, values)
         return convolve_back(graph, windows, grad, values, groups)
     if i == 1:
         result = graph.reshape(weight_gradient(graph, node, grad), (1, outputs, -1))

@@ -53,7 +53,12 @@ SLOPES: dict[str, Callable[[Graph, str, str, dict], str]] = {
 
 @rule(*SLOPES)
 def function(graph: Graph, node: Node, grad: str, i: int) -> str:
-    return graph.op("Mul", grad, SLOPES[node.op](graph, node.inputs[0], node.output, node.attrs))
+    repeated = graph.made_by(grad, "Expand")  # as after global pooling; the product repeats it anyway
+    return graph.op(
+        "Mul",
+        repeated.inputs[0] if repeated else grad,
+        SLOPES[node.op](graph, node.inputs[0], node.output, node.attrs),
+    )
 
 
 @rule("Clip")

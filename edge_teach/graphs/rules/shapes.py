@@ -46,7 +46,15 @@ def slice_(graph: Graph, node: Node, grad: str, i: int) -> str:
 
 
 def summed(graph: Graph, grads: list[str]) -> str:
-    """The sum of gradients. Those of the pieces of a split are padded with zeros, and need only be joined."""
+    """The sum of gradients, without adding the zeros of a split's pieces or of a stride's phases."""
+    grads = [grad for grad in grads if grad not in graph.constants or graph.value(grad).any()] or grads[:1]
+    moves = [graph.made_by(grad, "Reshape", "Transpose", "Slice", "Concat") for grad in grads]
+    forms = {move and repr((move.op, move.attrs, [graph.shapes[x] for x in move.inputs])) for move in moves}
+    if len(grads) > 1 and len(forms) == 1 and moves[0]:  # all were moved alike, so they can move once
+        parts = [summed(graph, list(part)) for part in zip(*(move.inputs for move in moves if move))]
+        if moves[0].op == "Reshape":
+            return graph.reshape(parts[0], graph.shapes[grads[0]])
+        return graph.op(moves[0].op, *parts, **moves[0].attrs)
     pads = [node for grad in grads if (node := graph.made_by(grad, "Pad")) and len(node.inputs) == 1]
     shape = graph.shapes[grads[0]]
     axes = {axis % len(shape) for node in pads for axis in np.flatnonzero(node.attrs["pads"]).tolist()}
