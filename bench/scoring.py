@@ -27,14 +27,14 @@ from scoring_peers import PEERS, loop, networks
 import edge_teach
 
 MODELS = {  # factory, a row's shape, rows in the pool for each thread
-    "ResNet-18": (networks.resnet18, (3, 32, 32), 32),
-    "ResNet-8": (networks.resnet8, (3, 32, 32), 512),
-    "MobileNet": (networks.mobilenet, (3, 96, 96), 256),
-    "1-D CNN": (networks.m5, (1, 8000), 2048),
+    "ResNet-18": (networks.resnet18, (3, 32, 32), 64),
+    "ResNet-8": (networks.resnet8, (3, 32, 32), 1024),
+    "MobileNet": (networks.mobilenet, (3, 96, 96), 512),
+    "1-D CNN": (networks.m5, (1, 8000), 4096),
     "MLP": (networks.mlp, (784,), 32768),
-    "ViT": (networks.ViT, (3, 32, 32), 64),
-    "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 512),
-    "MobileNet folded": (networks.mobilenet, (3, 96, 96), 256),
+    "ViT": (networks.ViT, (3, 32, 32), 128),
+    "ResNet-8 folded": (networks.resnet8, (3, 32, 32), 1024),
+    "MobileNet folded": (networks.mobilenet, (3, 96, 96), 512),
 }
 ROUNDS = 3
 EXACT_ROWS = 32
@@ -101,7 +101,7 @@ def forward_time(path, x, threads):
 def compare(name, path, threads):
     factory, shape, count = MODELS[name]
     torch.manual_seed(0)
-    model, x = settled(factory, shape), torch.randn(max(count * threads, 64), *shape)
+    model, x = settled(factory, shape), torch.randn(count * threads, *shape)
     y = torch.randint(10, (len(x),))
     if name.endswith("folded"):
         fold_batch_norms(model)
