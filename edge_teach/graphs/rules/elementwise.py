@@ -33,9 +33,7 @@ SLOPES: dict[str, Callable[[Graph, str, str, dict], str]] = {
     "Abs": lambda g, x, y, a: _sign(g, x),
     "Cos": lambda g, x, y, a: g.op("Neg", g.op("Sin", x)),
     "Elu": lambda g, x, y, a: _selu(g, x, a.get("alpha", 1.0), 1.0),
-    "Erf": lambda g, x, y, a: g.op(
-        "Mul", g.op("Exp", g.op("Neg", g.op("Mul", x, x))), 2 / math.sqrt(math.pi)
-    ),
+    "Erf": lambda g, x, y, a: g.op("Exp", g.op("Sub", math.log(2 / math.sqrt(math.pi)), g.op("Mul", x, x))),
     "Exp": lambda g, x, y, a: y,
     "HardSigmoid": lambda g, x, y, a: g.op(
         "Mul", g.op("Mul", step(g, y), step(g, y, 1.0, -1.0)), a.get("alpha", 0.2)
@@ -55,7 +53,12 @@ SLOPES: dict[str, Callable[[Graph, str, str, dict], str]] = {
 
 @rule(*SLOPES)
 def function(graph: Graph, node: Node, grad: str, i: int) -> str:
-    return graph.op("Mul", grad, SLOPES[node.op](graph, node.inputs[0], node.output, node.attrs))
+    repeated = graph.made_by(grad, "Expand")  # as after global pooling; the product repeats it anyway
+    return graph.op(
+        "Mul",
+        repeated.inputs[0] if repeated else grad,
+        SLOPES[node.op](graph, node.inputs[0], node.output, node.attrs),
+    )
 
 
 @rule("Clip")
