@@ -29,7 +29,7 @@ def runs(data: Path) -> list[tuple[str, str, list, dict]]:
         found += [
             ("teaching", f"Teaching, {on}", ["teaching.py", data, *count, *parts], {}),
             ("scoring", f"Scoring, {on}", ["scoring.py", *count], {}),
-            ("folder", f"Selecting from a folder, {on}", ["folder.py", data, *count], {}),
+            ("folder", f"Selecting from a folder, {on}", ["folder.py", *count], {}),
         ]
     narrow = ["teaching.py", data, "--parts", "kernels,index,peers,scaling"]
     return [

@@ -1,4 +1,4 @@
-"""Refusing a job that would not fit the free memory, before the kernel kills the process for it."""
+"""The memory and the cores that a job may use. One that would not fit is refused, and not killed."""
 
 from __future__ import annotations
 
@@ -52,5 +52,10 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
         )
 
 
+def own_cores() -> list[int]:
+    """Those that this process may run on. A TX2 keeps two of its six offline or isolated."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(own_cores())

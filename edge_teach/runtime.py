@@ -18,6 +18,7 @@ import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
 from edge_teach.errors import EdgeTeachError
+from edge_teach.limits import usable_cores
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -102,13 +103,6 @@ class Session:
             raise EdgeTeachError(
                 f"ONNX Runtime cannot run the model: {_gist(error)}. Check that the input suits it."
             ) from error
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on. A TX2 keeps two of its six offline or isolated."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def probe_providers() -> dict[str, str | None]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import platform
-import sys
 from dataclasses import dataclass
 from typing import Sequence
 
@@ -15,6 +13,7 @@ from edge_teach.energy.discovery import discover
 from edge_teach.energy.meter import Meter, open_meter
 from edge_teach.energy.rail import READ_ERRORS, Rail
 from edge_teach.files import PathLike
+from edge_teach.limits import own_cores
 
 COUNTER_WAIT_S = 0.5  # a counter gives power only as a difference
 
@@ -92,7 +91,7 @@ def _usable_cores(meter: Meter, unusable: list[int]) -> list[int]:
     online = read_cores(meter.root, "online")
     if meter.root != meter.root.parent and online:
         return [core for core in online if core not in unusable]
-    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+    return own_cores()
 
 
 def _live_rails(meter: Meter) -> list[LiveRail]:

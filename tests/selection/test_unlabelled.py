@@ -51,7 +51,8 @@ def test_a_selection_is_that_of_the_clean_pool(teacher, prune, tmp_path):
     options = {"keep": 0.2, "prune": prune}
     clean = select(CLEAN, teacher=teacher, **options)
     found = select(HOLED, teacher=teacher, out=tmp_path, **options)
-    for each in found, *(select(pool, scores=tmp_path / "scores.npz", **options) for pool in (None, HOLED)):
+    saved = [select(pool, scores=tmp_path / "scores.npz", **options) for pool in (None, HOLED)]
+    for each in [found, *saved]:
         assert each.rows.tolist() == NUMBERS[clean.rows].tolist()
         assert each.suspects.tolist() == NUMBERS[clean.suspects].tolist() != []
         assert all(each.record()[key] == clean.record()[key] for key in ("rows", "agreement", "classes"))

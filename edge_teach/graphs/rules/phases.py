@@ -25,7 +25,8 @@ def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray
 
     def phase(place: tuple[int, ...]) -> str:
         skipped, first = np.divmod(place + windows.before, windows.stride)
-        taps = weights[(..., *(slice(start, None, step) for start, step in zip(first, windows.stride)))]
+        strides = (slice(start, None, step) for start, step in zip(first, windows.stride))
+        taps = weights[(slice(None), slice(None), *strides)]
         before, after = taps.shape[2:] - skipped - 1, size + skipped - windows.count
         starts, stops = np.maximum(-before, 0), windows.count + np.minimum(after, 0)
         if not taps.size or (starts >= stops).any():
@@ -33,7 +34,7 @@ def convolve_back(graph: Graph, windows: Windows, grad: str, weights: np.ndarray
         result = graph.op(
             "Conv",
             graph.slice(grad, dict(enumerate(map(range, starts, stops), start=2))),
-            np.flip(taps.swapaxes(0, 1), range(2, 2 + rank)),
+            np.flip(taps.swapaxes(0, 1), tuple(range(2, 2 + rank))),
             pads=np.maximum([before, after], 0).ravel().tolist(),
         )
         return graph.transpose(result, [0, *range(2, 2 + rank), 1])
