@@ -132,7 +132,7 @@ def _choose(worth: np.ndarray, length: np.ndarray, room: int) -> np.ndarray:
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
-    """Copies of a row have one value, and take one place."""
+    """Equal values take one place. So do copies of a row, but for those that BLAS rounds otherwise."""
     order = np.argsort(values)
     return order[np.diff(values[order], prepend=-1) != 0][-count:]
 

@@ -273,3 +273,24 @@ def test_the_first_releases_files_open():
     assert len(onnx.load_from_string(replayed.model).graph.node) == 2
     taught = edge_teach.teach(table, teacher=RELEASED / "student.onnx", **QUICK)
     np.testing.assert_allclose(taught.teacher_weights, weights, atol=1e-5)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_row_of_markers_keeps_its_number_and_an_empty_one_has_none(end, tmp_path):
+    lines = [
+        "Log",
+        "a,b,y",
+        "1,5,0",
+        "NA,NA,NA",
+        ",,",
+        "",
+        "2,6,1",
+        '"","",""',
+        "-200,-200,-200",
+        "4,7,0",
+        "",
+    ]
+    (tmp_path / "t.csv").write_bytes((end.join(lines) + end).encode())
+    pool = load_pool(tmp_path / "t.csv", missing=-200)
+    assert pool.lines.tolist() == [3, 4, 7, 9, 10]
+    assert pool.unlabelled.tolist() == [False, True, False, True, False]

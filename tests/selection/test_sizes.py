@@ -108,5 +108,5 @@ def test_saved_arrays_that_do_not_belong_together_are_refused(tmp_path):
         {"files": ["a.png"]},
     ):
         (tmp_path / "s.npz").write_bytes(replace(saved, **change).to_npz())
-        with pytest.raises(EdgeTeachError, match="Score the pool again"):
+        with pytest.raises(EdgeTeachError, match=r"[Ss]core the pool again"):
             select(scores=tmp_path / "s.npz", keep=0.5)

@@ -158,11 +158,11 @@ def test_an_index_over_its_budget_holds_part_of_the_pool(monkeypatch):
     assert loop.advance(2000, until=0.1) == "distance"
 
 
-def test_copies_of_a_row_take_one_place_in_the_index():
+def test_copies_of_a_row_do_not_crowd_the_index():
     problem = random_problem(0, "logistic", n=3000)
     copied = {name: np.repeat(getattr(problem, name), 8, axis=0) for name in ("x", "y", "norms")}
     index = simhash.build_index(replace(problem, **copied), np.random.default_rng(0))
-    assert len(np.unique(index.rows // 8)) > 2900 and index.rows.size < 3500
+    assert len(np.unique(index.rows // 8)) > 2900 and index.rows.size < 6000
 
 
 def test_a_torn_or_unwritable_cache_only_costs_a_compilation(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,8 @@ def read_delimited(path: Path, lines: list[str], markers: Markers, like: Schema 
     numbers = np.arange(len(frame)) + layout.start + 1
     if width and (empty[kept, width - 1].any() or _has_line_breaks(frame)):
         numbers = _checked_lines(path, layout, width, len(frame))
+    if not kept.all():
+        kept[~kept] = _hold_markers(path, layout.separator, numbers[~kept])
     frame.index = pd.Index(numbers, name="line")
     if not kept.all() or width < layout.width:
         frame = frame.iloc[kept, :width]
@@ -110,6 +113,13 @@ def _checked_lines(path: Path, layout: Layout, width: int, count: int) -> np.nda
     if len(numbers) != count:
         raise EdgeTeachError(f"{path} has quotation marks that do not pair up. Save it as CSV again.")
     return np.array(numbers)
+
+
+def _hold_markers(path: Path, separator: str, lines: np.ndarray) -> list[bool]:
+    """Of lines without a value. One such as ``NA,NA`` is a row, and one such as ``,`` is not."""
+    with open_text(path) as file:
+        texts = (next(islice(file, gap - 1, None), "") for gap in np.diff(lines, prepend=0).tolist())
+        return [bool(text.replace(separator, "").replace('"', "").strip()) for text in texts]
 
 
 def _refuse_summary_row(path: Path, frame: pd.DataFrame) -> None:
