@@ -20,7 +20,7 @@ MODELS = {"onnx", "onnxruntime", "torch"}
     ("words", "unwanted"),
     [
         ("--help", {"numpy"}),
-        ("teach pool.txt", {*MODELS, "pandas", "sklearn", "scipy.linalg", "matplotlib", "PIL"}),
+        ("teach pool.txt", {*MODELS, "pandas", "sklearn", "matplotlib", "PIL"}),
         ("select --scores scores.npy --keep 3 --prune 0", {*MODELS, "numba", "pandas", "matplotlib"}),
     ],
 )

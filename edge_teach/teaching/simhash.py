@@ -115,7 +115,10 @@ def _survey(problem: Problem, few: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lead[part] = p[:, 0] - y if problem.loss == "squared" else margins(problem.loss, p, y)
         length[part] = _lengths(products[:, outputs:])
     if problem.loss == "squared":
-        return np.where(lead < 0, np.float32(-1), np.float32(1)), length
+        # A row that the teacher fits exactly helps in both directions. Those take turns, so that
+        # rounding does not choose.
+        lead[::2] += np.float32(2e-4) * (size := np.abs(problem.y).mean())
+        return np.where(lead < np.float32(1e-4) * size, np.float32(-1), np.float32(1)), length
     # A row that the teacher is sure of has no slope left, and one that it gets wrong overshoots.
     worth = np.exp(np.clip(2 - lead, -9, 0) / 4) * np.where(lead < -1, np.float32(0.3), np.float32(1))
     return worth * (-1 if problem.loss == "softmax" else -problem.y), length

@@ -215,3 +215,13 @@ def test_lst_paper_draws_from_the_bucket_of_equation_19(csr):
         query = planes @ (problem.teacher - loop.weights)[0] >= 0
         loop.advance(1)
         np.testing.assert_array_equal(codes[loop.last_row], query)
+
+
+def test_rounding_in_exact_labels_does_not_change_the_index():
+    problem = random_problem(0, "squared", n=500)
+    exact = problem.x @ problem.teacher[0]
+    indexes = [
+        simhash.build_index(replace(problem, y=np.nextafter(exact, side)), np.random.default_rng(0))
+        for side in np.float32([-np.inf, np.inf])
+    ]
+    assert (indexes[0].weights == indexes[1].weights).all() and 0.4 < (indexes[0].weights > 0).mean() < 0.6
