@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Sequence
 
@@ -66,6 +67,17 @@ def is_linear(model: onnx.ModelProto) -> bool:
     return names == {"centre", "weight", "bias"} and read_info(model).loss is not None
 
 
+def linear_arrays(model: onnx.ModelProto, path: Path) -> list[np.ndarray]:
+    """Such a model's centre, weight and bias."""
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    with suppress(ValueError, TypeError, KeyError):
+        arrays = [numpy_helper.to_array(tensors[n]).astype(np.float32) for n in ("centre", "weight", "bias")]
+        centre, weight, bias = arrays
+        if centre.ndim == bias.ndim == 1 and weight.shape == (len(bias), len(centre)):
+            return arrays
+    raise EdgeTeachError(f"The weights in {path} are damaged. Copy it again.")
+
+
 def read_linear(path: Path) -> tuple[np.ndarray, ModelInfo]:
     """The weights (outputs, features + 1) of such a model."""
     model = read_model(path)
@@ -73,12 +85,6 @@ def read_linear(path: Path) -> tuple[np.ndarray, ModelInfo]:
         raise EdgeTeachError(
             f"{path} is not a linear student that `edge-teach teach` wrote. Give its weights as a .npy file."
         )
-    info, tensors = read_info(model), {tensor.name: tensor for tensor in model.graph.initializer}
-    try:
-        centre, weight, bias = (
-            numpy_helper.to_array(tensors[n]).astype(float) for n in ("centre", "weight", "bias")
-        )
-        weights = np.column_stack([weight, bias - weight @ centre])
-    except (ValueError, TypeError, KeyError):
-        raise EdgeTeachError(f"The weights in {path} are damaged. Copy it again.") from None
+    info, (centre, weight, bias) = read_info(model), linear_arrays(model, path)
+    weights = np.column_stack([weight, bias - weight @ centre.astype(float)])
     return weights[1:] - weights[:1] if info.loss in ("logistic", "hinge") else weights, info

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import logging
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Sequence
 
+import numpy as np
 import onnx.inliner
 from onnx import ModelProto, TensorProto
 
 from edge_teach.errors import EdgeTeachError
 from edge_teach.files import PathLike
+from edge_teach.graphs.linear import is_linear, linear_arrays, linear_model
 from edge_teach.graphs.metadata import ModelInfo, read_info, write_info
 from edge_teach.graphs.network import Network, normalise
 from edge_teach.graphs.reading import (
@@ -40,6 +43,10 @@ class Compiled:
     input: str
     outputs: int  # logits for a row
     row_bytes: int
+
+    def session(self, provider: str, threads: int | None) -> Session:
+        """For a pass over many rows."""
+        return Session(self.content, provider, threads, row_bytes=self.row_bytes)
 
     @property
     def is_value(self) -> bool:
@@ -101,6 +108,20 @@ class ModelFile:
         """Whether the graphs that are made from it keep its input and output as they are."""
         outputs = [output.type.tensor_type.elem_type for output in self._model.graph.output]
         return outputs == [TensorProto.FLOAT] and self.input.dtype == self.input.fed_dtype
+
+    def uncentred_weights(self) -> np.ndarray | None:
+        """Those of a linear student that multiplies its features as they come, with the intercept last."""
+        if not (self._is_ours and is_linear(self._model)) or self.info.fill is not None:
+            return None
+        centre, weight, bias = linear_arrays(self._model, self.path)
+        return None if centre.any() else np.column_stack([weight, bias])
+
+    def with_weights(self, weights: np.ndarray) -> ModelFile:
+        """The same linear student on other features."""
+        other, info = copy(self), replace(self.info, columns=None, categories=None)
+        other._model = onnx.load_from_string(linear_model(weights, np.zeros(weights.shape[1] - 1), info))
+        other.input = only_input(other._model)
+        return other
 
     def network_and_source(self, row_shape: Sequence[int] | None) -> tuple[Network, Runner]:
         """Where the file is too new for this ONNX Runtime, onnx's slow evaluator runs it."""

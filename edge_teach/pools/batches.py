@@ -21,7 +21,7 @@ from edge_teach.preprocessing import Preprocessing
 from edge_teach.progress import Progress
 
 _MOST_BYTES = 384 * 2**20  # larger batches gain nothing
-_CACHED_BYTES = 80 * 2**20  # beyond this, a CPU's caches overflow and each row takes longer
+_CACHED_BYTES = 80 * 2**20  # for each thread of a CPU; more gains nothing
 _LOCKED_BYTES = 4096  # a smaller picture file is mostly Python's work, which threads cannot share
 _CHUNK_BYTES = 2**19  # of picture files, for a thread to take at a time
 
@@ -29,8 +29,9 @@ _CHUNK_BYTES = 2**19  # of picture files, for a thread to take at a time
 def batch_size(row_bytes: int, provider: str, threads: int) -> int:
     """Rows in a batch, given the most memory that one of them takes."""
     fitting = min(free_bytes() // 2, _MOST_BYTES) // row_bytes
-    fastest = max(_CACHED_BYTES // row_bytes, 4, threads) if provider == "cpu" else fitting
-    return max(1, min(fitting, fastest, 1024))
+    fastest = max(_CACHED_BYTES // row_bytes, 4) * threads if provider == "cpu" else fitting
+    size = min(fitting, fastest, 1024)
+    return size - size % threads or max(size, 1)
 
 
 class Feed:

@@ -21,7 +21,7 @@ from edge_teach.report.folder import holds_file
 from edge_teach.report.inference import predictions_csv
 from edge_teach.runtime import Session
 from edge_teach.teaching.losses import class_logits
-from edge_teach.workflows.inference.feeding import feed_for, pool_for, run_rows, targets
+from edge_teach.workflows.inference.feeding import feed_for, pool_for, run_rows, sketched, targets
 from edge_teach.workflows.saving import check_output
 
 log = logging.getLogger(__name__)
@@ -73,8 +73,12 @@ def predict(
     pool = pool_for(file, rows, label, features=features, drop=drop, missing=missing)
     feed = feed_for(file, pool)
     predictor = file.predictor(feed.row_shape)
-    session = Session(predictor.content, provider, threads)
-    (logits,) = run_rows(predictor, session, feed, "Predicting", progress, batch_size)
+    session = Session(predictor.content, provider, threads)  # whose threads share a row
+    small = sketched(file, feed)
+    running, fed = (small[0].predictor(small[1].row_shape), small[1]) if small else (predictor, feed)
+    is_reused = not small and (session.provider != "cpu" or len(pool) <= session.threads)
+    passing = session if is_reused else running.session(session.provider, threads)
+    (logits,) = run_rows(running, passing, fed, "Predicting", progress, batch_size)
     if progress:
         progress("Timing one inference", 0, None)
     feeds = {predictor.input: next(feed.batches(1))[1]}

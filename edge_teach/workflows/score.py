@@ -20,13 +20,13 @@ from edge_teach.preprocessing import sizes
 from edge_teach.progress import Progress
 from edge_teach.report.folder import holds_file
 from edge_teach.report.inference import scores_csv
-from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
 from edge_teach.selection.scoring import score_batch
-from edge_teach.workflows.inference.feeding import feed_for, pool_for
+from edge_teach.workflows.inference.feeding import feed_for, pool_for, sketched
 from edge_teach.workflows.inference.passes import Pass
 from edge_teach.workflows.saving import check_output
 
+_SKETCHED_FEATURES = 128
 _FORMATS: dict[str, Callable[[Scores], bytes]] = {
     ".npy": lambda result: npy_bytes(result.scores),
     ".csv": scores_csv,
@@ -143,8 +143,11 @@ def score(
         model = opened(teachers[n])
         feed = feed_for(model, rows)
         scorer = model.scorer(feed.row_shape, layers)
+        if small := sketched(model, feed, _SKETCHED_FEATURES if features else 1):
+            model, feed = small
+            scorer = replace(model.scorer(feed.row_shape, layers), info=scorer.info)
         del model
-        session, info = Session(scorer.content, provider, threads), scorer.info
+        session, info = scorer.session(provider, threads), scorer.info
         if scorer.is_value:
             labels, names = label_values(rows), None
         else:

@@ -16,7 +16,6 @@ from edge_teach.pools.labels import class_names, class_positions
 from edge_teach.pools.pool import Pool
 from edge_teach.pools.targets import label_positions, labels_of
 from edge_teach.progress import Progress
-from edge_teach.runtime import Session
 from edge_teach.teaching.losses import check_classes
 from edge_teach.workflows.inference.feeding import feed_for, run_rows
 
@@ -54,7 +53,7 @@ class StudentModel:
     def load(self, provider: str, threads: int | None) -> str:
         """Load the body, and name the provider that runs it."""
         self._body = self.head.body()
-        self._session = Session(self._body.content, provider, threads)
+        self._session = self._body.session(provider, threads)
         return self._session.provider
 
     def features(self, pool: Pool, progress: Progress | None) -> list[np.ndarray]:

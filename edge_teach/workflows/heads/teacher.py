@@ -14,7 +14,6 @@ from edge_teach.pools.pool import Pool
 from edge_teach.pools.scaling import squared_norms
 from edge_teach.pools.targets import label_positions
 from edge_teach.progress import Progress
-from edge_teach.runtime import Session
 from edge_teach.selection.evidence import Evidence
 from edge_teach.teaching.losses import class_logits
 from edge_teach.workflows.inference.feeding import feed_for, run_rows
@@ -49,7 +48,7 @@ class TeacherModel:
         predictor = self.file.predictor(feed.row_shape)
         if predictor.is_value:
             raise self._predicts_a_value()
-        session = Session(predictor.content, self.provider, self.threads)
+        session = predictor.session(self.provider, self.threads)
         (logits,) = run_rows(predictor, session, feed, "Asking the teacher", self.progress)
         return special.softmax(class_logits(logits), axis=1)
 

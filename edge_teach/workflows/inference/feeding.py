@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from edge_teach.graphs.loading import Compiled, ModelFile
 from edge_teach.pools.batches import Feed
 from edge_teach.pools.gaps import filled, refuse_gaps
 from edge_teach.pools.load import is_frame, load_pool
-from edge_teach.pools.pool import Pool
+from edge_teach.pools.pool import Pool, Schema, is_sparse
+from edge_teach.pools.sketch import Sketch
 from edge_teach.pools.targets import label_positions, label_values
 from edge_teach.progress import Progress
 from edge_teach.runtime import Session
 from edge_teach.workflows.inference.passes import Pass
+
+_WIDE = 2048  # features
 
 
 def pool_for(model: ModelFile, source: Any, label: str | int | None, **columns: Any) -> Pool:
@@ -41,6 +45,22 @@ def feed_for(model: ModelFile, pool: Pool) -> Feed:
             f"or --bgr as needed), or give the same options here:\n  {shlex.join(command)} --scale 1/255"
         )
     return feed
+
+
+def sketched(model: ModelFile, feed: Feed, buckets: int = 1) -> tuple[ModelFile, Feed] | None:
+    """A small model and short rows that give the same logits and scores as a linear student on a wide sparse
+    pool. ONNX Runtime would multiply every zero."""
+    pool = feed.pool
+    if not is_sparse(pool.x) or pool.width <= _WIDE or feed.are_pixels:
+        return None
+    weights = model.uncentred_weights()
+    if weights is None or weights.shape[1] != pool.width + 1 or len(weights) > pool.width // 4:
+        return None
+    sketch = Sketch(pool.x, weights[:, :-1], buckets)
+    small = model.with_weights(
+        np.column_stack([np.eye(len(weights), sketch.shape[1]) / sketch.shrink, weights[:, -1]])
+    )
+    return small, feed_for(small, replace(pool, x=sketch, schema=Schema()))
 
 
 def targets(pool: Pool, model: Compiled) -> np.ndarray:
