@@ -12,7 +12,7 @@ import edge_teach
 
 CLASSES = 10
 _GRAIN = 0.08  # gives a JPEG as many bytes as a camera's
-_STEPS = 80
+_STEPS = 120
 _WRONG = 0.1  # of the labels
 
 
@@ -44,7 +44,7 @@ def write_folder(path, rows, distinct, size, endings):
 def write_teacher(path, network, resize, crop):
     """As ``path``, for edge-teach, and beside it as a .pt file. Returns the network and a batch for it."""
     torch.manual_seed(0)
-    rng, y = np.random.default_rng(1), torch.arange(300) % CLASSES
+    rng, y = np.random.default_rng(1), torch.arange(1200) % CLASSES
     grey = Image.new("RGB", (crop, crop), "grey")  # what the grain shrinks to
     scenes = [scene(int(label), (resize * 4 // 3, resize), rng).crop(grey.getbbox()) for label in y]
     x = inputs(torch.tensor(np.stack([Image.blend(picture, grey, _GRAIN) for picture in scenes])))

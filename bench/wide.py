@@ -43,7 +43,7 @@ def measure(name: str, folder: Path) -> tuple[list, list]:
         np.savez(pool, x=x, y=y)
     model, one = folder / "run/student.onnx", ("--threads", 1)
     commands = [
-        ("teach", pool, "--loss", loss, "--steps", 1000, "--out", folder / "run"),
+        ("teach", pool, "--loss", loss, "--out", folder / "run"),
         ("predict", model, pool, "--out", folder / "predicted.csv"),
         ("score", pool, "--teacher", model, "--out", folder / "scores.npy"),
         ("select", pool, "--teacher", model, "--keep", 0.2, "--out", folder / "kept"),

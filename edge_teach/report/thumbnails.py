@@ -55,7 +55,7 @@ def _picture(pool: Pool, row: int) -> Image:
 
     layout = Layout.of(pool.x.shape[1:])
     if layout is None:
-        return pool.x.open(row)
+        return pool.x.open(row, 2 * _SIDE)
     pixels = layout.to_channels_last(np.asarray(pool.x[row : row + 1]))[0]
     return fromarray(pixels[..., 0] if layout.channels == 1 else pixels[..., :3])
 

@@ -81,7 +81,7 @@ def test_runs_killed_at_random_points_end_as_an_unbroken_one(site, monkeypatch, 
 def test_the_command_resumes_in_a_new_process_and_says_so(site, cli):
     words = ["score", "photos", "--teacher=a.onnx", "--scale=1/255", "--classes=0,1,2", "--batch-size=7"]
     assert in_child(lambda: score("photos", progress=lambda _, done, __: done < 35 or die(), **PICTURES))
-    done = cli(*words, "--out=s.npz", "--json", env={**os.environ, "PYTHONHASHSEED": "1"})
+    done = cli(*words, "--out=s.npz", "--threads=1", "--json", env={**os.environ, "PYTHONHASHSEED": "1"})
     record = json.loads(done.stdout)
     assert "resumed after 35 of 60 rows" in done.stderr and record["resumed_rows"] == 35
     assert record["row_latency_s"] == pytest.approx(record["duration_s"] / 25)

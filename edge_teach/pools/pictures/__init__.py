@@ -48,11 +48,11 @@ class Pictures:
     def path(self, row: int) -> str:
         return os.path.join(self.folder, self.files[row])
 
-    def open(self, row: int) -> Image:
+    def open(self, row: int, least_side: int | None = None) -> Image:
         """The picture as a viewer shows it: upright, in 8-bit RGB or grey, and on white where it is clear."""
         from edge_teach.pools.pictures.decoding import decoded
 
-        picture, turn = decoded(self.path(row))
+        picture, turn = decoded(self.path(row), least_side)
         if turn is None:
             return picture
         require_memory(4 * picture.width * picture.height, f"Turning {self.path(row)!r}", "Save it upright.")

@@ -69,9 +69,14 @@ def checked_bytes(path: str) -> int:
         return _peak_bytes(stored)
 
 
-def decoded(path: str) -> tuple[Image.Image, Image.Transpose | None]:
-    """8-bit RGB or grey, on white where it is clear, and the turn that sets it upright."""
+def decoded(path: str, least_side: int | None = None) -> tuple[Image.Image, Image.Transpose | None]:
+    """8-bit RGB or grey, on white where it is clear, and the turn that sets it upright.
+
+    With ``least_side``, a JPEG may come out smaller, and sooner. That suits people, but not a model.
+    """
     with _opened(path) as stored:
+        if least_side:
+            stored.draft(None, (least_side, least_side))
         stored.load()  # which turns a TIFF already, and drops its tag
         return _plain(stored), _TURNS.get(stored.getexif().get(_ORIENTATION, 1))
 
