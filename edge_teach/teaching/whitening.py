@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,17 @@ def _eigen(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.eigh(moment)
     from scipy.linalg import eigh
 
-    return eigh(moment.T, overwrite_a=True, driver="evd", check_finite=False)
+    # SciPy has BLAS threads of its own. They would wait for the cores on which NumPy's still spin.
+    with _thread_pools().limit(limits=1):
+        return eigh(moment.T, overwrite_a=True, driver="evd", check_finite=False)
+
+
+@lru_cache(maxsize=None)
+def _thread_pools() -> Any:
+    """Finding them takes milliseconds."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _inverse_root(variances: np.ndarray) -> np.ndarray:
