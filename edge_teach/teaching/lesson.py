@@ -33,19 +33,20 @@ class Lesson:
 
     def replay(self) -> np.ndarray:
         """The weights after plain gradient steps. This needs no compiling."""
-        w = self.start.astype(np.float64)
+        w = self.start.astype(np.float64, order="F")
         self.take(w, slice(None))
-        return w
+        return np.ascontiguousarray(w)
 
     def take(self, w: np.ndarray, part: slice) -> None:
-        """Move w by a part of the picks, which holds whole steps."""
+        """Move w by a part of the picks, which holds whole steps. This is fastest with w in Fortran order."""
         picks, steps = self.picks[part], self.steps[part]
         ends = [*(np.flatnonzero(np.diff(steps)) + 1).tolist(), len(picks)] if len(picks) else []
         with np.errstate(over="ignore"):
             for first, end in zip([0, *ends], ends):
                 x, columns = self._rows(picks[first:end])
                 moved = w[:, columns]
-                moved -= self.lr / len(x) * slopes(self.loss, moved @ x.T, self.y[picks[first:end]]) @ x
+                g = self.lr / len(x) * slopes(self.loss, moved @ x.T, self.y[picks[first:end]])
+                moved -= np.dot(x.T, g.T).T  # for one row, @ does not reach BLAS
                 w[:, columns] = moved
 
     def _rows(self, picks: np.ndarray) -> tuple[np.ndarray, Any]:
