@@ -171,7 +171,7 @@ def peers(cases: list[Posed], threads: int) -> None:
 
     faiss.omp_set_num_threads(threads)
     header(
-        "Case",
+        "Case: speed (steps)",
         "`lst`",
         "Uniform re-ranking",
         "Compiled SGD",
@@ -181,26 +181,28 @@ def peers(cases: list[Posed], threads: int) -> None:
     leads, reached = [], []
     for posed in cases:
         problem, short_s = posed.base.problem, max(posed.base_s / 50, 0.01)
-        ours = posed.race(partial(Loop, problem, "lst"), posed.base_s)[0]
+        ours, our_steps = posed.race(partial(Loop, problem, "lst"), posed.base_s)
         shapes = (partial(Reranking, problem, winners=w, uniform=u) for w, u in RERANKINGS)
         found = [
-            (min(posed.race(make, short_s, range(3))[0] for make in shapes), short_s),
-            (posed.race(partial(Loop, problem, "sgd"), short_s, range(3))[0], short_s),
+            (*min(posed.race(make, short_s, range(3)) for make in shapes), short_s),
+            (*posed.race(partial(Loop, problem, "sgd"), short_s, range(3)), short_s),
         ]
         for kind in FAISS.values():
             make = partial(
                 Reranking, problem, winners=64, uniform=16, index=FaissIndex(problem, kind), found=48
             )
             long_s = min(max(4 * posed.base_s, 0.2), 3)
-            found.append((posed.race(make, long_s, range(1))[0], long_s))
-        best, bound = min(s for s, _ in found), min(min(pair) for pair in found)
+            found.append((*posed.race(make, long_s, range(1)), long_s))
+        best, bound = min(s for s, _, _ in found), min(min(s, cut) for s, _, cut in found)
         cells = [
-            times(posed.base_s / s) if s < math.inf else f"under {times(posed.base_s / cut)}"
-            for s, cut in found
+            f"{times(posed.base_s / s)} ({steps:.1f})"
+            if s < math.inf
+            else f"under {times(posed.base_s / cut)}"
+            for s, steps, cut in found
         ]
         row(
             posed.name,
-            times(posed.base_s / ours),
+            f"{times(posed.base_s / ours)} ({our_steps:.1f})",
             *cells,
             ("" if best == bound else "over ") + times(bound / ours),
         )
