@@ -13,7 +13,7 @@ import math
 import platform
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Callable
@@ -54,11 +54,12 @@ def baseline(
 
 
 def median_run(pool: tuple, seeds: range = SEEDS, **options) -> edge_teach.Taught:
-    """The seed with the median loop time. If any seed misses the distance, that run is returned."""
+    """The seed with the median loop time, and the median set-up. Or else a seed that misses the distance."""
     edge_teach.teach(pool, **{**options, "steps": 1})  # compiles
     runs = sorted((edge_teach.teach(pool, seed=seed, **options) for seed in seeds), key=lambda r: r.teach_s)
     missed = [run for run in runs if "until" in options and run.stop != "distance"]
-    return missed[0] if missed else runs[len(runs) // 2]
+    setup_s = statistics.median(run.setup_s for run in runs)
+    return missed[0] if missed else replace(runs[len(runs) // 2], setup_s=setup_s)
 
 
 def against(run: edge_teach.Taught, base: NumpyImt, base_s: float) -> list[str]:
