@@ -13,7 +13,7 @@ from edge_teach.errors import EdgeTeachError
 from edge_teach.preprocessing import Preprocessing
 
 KEY = "edge_teach"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

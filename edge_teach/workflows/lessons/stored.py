@@ -20,7 +20,7 @@ from edge_teach.teaching.lesson import Lesson
 from edge_teach.teaching.losses import LOSSES
 from edge_teach.workflows.linear.student import student_info
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ARRAYS = ("y", "picks", "steps", "start")
 _FROM_RECORD = ("loss", "lr", "classes", "schema", "head")
 _SCALARS = ("intercept", "label_centre", "label_scale")
