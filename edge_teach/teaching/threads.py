@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Iterator
+from functools import lru_cache
+from typing import Any, Iterator
 
 from edge_teach.limits import usable_cores
 
@@ -17,14 +19,20 @@ def blas_threads(threads: int | None) -> Iterator[None]:
     if threads is None:
         yield
         return
-    from threadpoolctl import threadpool_limits
-
     before = _ASKED.set(threads)
     try:
-        with threadpool_limits(threads):
+        with _pools(len(sys.modules)).limit(limits=threads):
             yield
     finally:
         _ASKED.reset(before)
+
+
+@lru_cache(maxsize=1)
+def _pools(imported: int) -> Any:
+    """Finding them takes milliseconds, so it is done again only after an import, which may bring another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def thread_count() -> int:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from edge_teach.pools.pool import is_sparse
 from edge_teach.teaching.problem import Problem
+from edge_teach.teaching.threads import blas_threads
 
 _SAMPLE = 4096  # rows from which Σ is estimated
 
@@ -40,16 +40,8 @@ def _eigen(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from scipy.linalg import eigh
 
     # SciPy has BLAS threads of its own. They would wait for the cores on which NumPy's still spin.
-    with _thread_pools().limit(limits=1):
+    with blas_threads(1):
         return eigh(moment.T, overwrite_a=True, driver="evd", check_finite=False)
-
-
-@lru_cache(maxsize=None)
-def _thread_pools() -> Any:
-    """Finding them takes milliseconds."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def _inverse_root(variances: np.ndarray) -> np.ndarray:
